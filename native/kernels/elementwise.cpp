@@ -1,0 +1,111 @@
+#include "kernels/elementwise.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "kernels/math/exp.h"
+#include "kernels/math/log.h"
+#include "kernels/math/pow.h"
+#include "kernels/math/sigmoid.h"
+#include "kernels/math/sincos.h"
+#include "kernels/math/tanh.h"
+
+namespace neonrpc {
+namespace {
+
+using namespace simd;
+
+F32 identity(F32 x) { return x; }
+F32 neg(F32 x) { return -x; }
+F32 relu(F32 x) { return select(I32(x <= 0.0f), splat(0), x); }
+F32 add(F32 a, F32 b) { return a + b; }
+F32 sub(F32 a, F32 b) { return a - b; }
+F32 mul(F32 a, F32 b) { return a * b; }
+F32 div(F32 a, F32 b) { return a / b; }
+F32 multiply_add(F32 a, F32 b, F32 c) { return fma(a, b, c); }
+
+template <auto kFunction, size_t... kOperand>
+void run_plain(size_t count, float* out, const float* const* in) {
+  map(count, out, [](auto... x) { return kFunction(x...); }, in[kOperand]...);
+}
+
+template <class Math, class... Floats>
+[[gnu::noinline]] void run_vectors(size_t count, float* out, const Floats*... in) {
+  const auto one = [](auto... x) {
+    return any(Math::rare(x...)) ? Math::general(x...) : Math::common(x...);
+  };
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(out + i, one(load(in + i)...));
+  if (i < count) store_first(out + i, one(load_first(in + i, count - i)...), count - i);
+}
+
+// Four vectors share one test for rare inputs, and hide each other's latency.
+constexpr size_t kGroup = 4 * kLanes;
+
+// Stops before the first group with a rare input. It calls nothing, so constants stay in registers.
+template <class Math, class... Floats>
+[[gnu::noinline]] size_t run_common(size_t count, float* out, const Floats*... in) {
+  size_t left = count;
+  for (; left >= kGroup; left -= kGroup, out += kGroup, ((in += kGroup), ...)) {
+    I32 rare{};
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < 4; ++i) rare |= Math::rare(load(in + i * kLanes)...);
+    if (any(rare)) break;
+    F32 results[4];
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < 4; ++i) results[i] = Math::common(load(in + i * kLanes)...);
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < 4; ++i) store(out + i * kLanes, results[i]);
+  }
+  return count - left;
+}
+
+template <class Math, size_t... kOperand>
+void run_guarded(size_t count, float* out, const float* const* in) {
+  for (size_t done = 0; done < count; done += kGroup) {
+    done += run_common<Math>(count - done, out + done, (in[kOperand] + done)...);
+    if (done == count) return;
+    run_vectors<Math>(std::min(kGroup, count - done), out + done, (in[kOperand] + done)...);
+  }
+}
+
+constexpr Function kFunctions[] = {
+    {"identity", 1, run_plain<identity, 0>},
+    {"exp", 1, run_guarded<math::Exp, 0>},
+    {"log", 1, run_guarded<math::Log, 0>},
+    {"sin", 1, run_guarded<math::Sin, 0>},
+    {"cos", 1, run_guarded<math::Cos, 0>},
+    {"tanh", 1, run_plain<math::tanh, 0>},
+    {"sigmoid", 1, run_guarded<math::Sigmoid, 0>},
+    {"relu", 1, run_plain<relu, 0>},
+    {"sqrt", 1, run_plain<simd::sqrt, 0>},
+    {"abs", 1, run_plain<simd::abs, 0>},
+    {"neg", 1, run_plain<neg, 0>},
+    {"add", 2, run_plain<add, 0, 1>},
+    {"sub", 2, run_plain<sub, 0, 1>},
+    {"mul", 2, run_plain<mul, 0, 1>},
+    {"div", 2, run_plain<div, 0, 1>},
+    {"pow", 2, run_guarded<math::Pow, 0, 1>},
+    {"minimum", 2, run_plain<minimum, 0, 1>},
+    {"maximum", 2, run_plain<maximum, 0, 1>},
+    {"fma", 3, run_plain<multiply_add, 0, 1, 2>},
+};
+
+}  // namespace
+
+const Function& find_function(std::string_view name) {
+  for (const Function& function : kFunctions) {
+    if (function.name == name) return function;
+  }
+  throw std::invalid_argument("unknown function " + std::string(name));
+}
+
+Activation::Activation(std::string_view name) {
+  const Function& function = find_function(name);
+  if (function.arity != 1) throw std::invalid_argument("an activation takes one operand");
+  if (name != "identity") run_ = function.run;
+}
+
+}  // namespace neonrpc

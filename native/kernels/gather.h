@@ -1,0 +1,135 @@
+// Picks elements out of a row by table lookups, which replace a scalar load for each lane.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "simd/simd.h"
+
+namespace neonrpc {
+
+// Rows that share a pass over a table, so that each entry is loaded once for all of them.
+inline constexpr int kGatherRows = 4;
+
+// For each of `count` outputs and each of its taps, one element of a row. Outputs are grouped in
+// vectors, and entry (vector * taps + tap) yields one vector. An element that is narrower than its
+// lane is repeated across the lane.
+template <class Element, class Lane = Element>
+class Gather {
+ public:
+  static constexpr size_t kPerVector = simd::kBytes / sizeof(Lane);
+
+  // `sources` holds the element indices as [vector][tap][lane], for whole vectors.
+  Gather(std::vector<uint32_t> sources, size_t row_length) : sources_(std::move(sources)) {
+    const size_t groups = sources_.size() / kPerGroup;
+    windows_.resize(groups);
+    size_t reach = 0;
+    for (size_t group = 0; group < groups; ++group) {
+      uint32_t low = UINT32_MAX, high = 0;
+      for (size_t i = 0; i < kPerGroup; ++i) {
+        low = std::min(low, sources_[group * kPerGroup + i]);
+        high = std::max(high, sources_[group * kPerGroup + i]);
+      }
+      windows_[group] = low * sizeof(Element);
+      reach = std::max(reach, (high - low + 1) * sizeof(Element));
+    }
+    const size_t width = (reach + 15) / 16, row_bytes = row_length * sizeof(Element);
+    if (width > 4 || 16 * width > row_bytes || row_bytes > UINT32_MAX) return;
+
+    width_ = int(width);
+    indices_.resize(sources_.size());
+    constexpr Bytes kSpread = Bytes(0x01010101u),
+                    kOrder = sizeof(Element) == 4 ? Bytes(0x03020100u) : 0;
+    for (size_t group = 0; group < groups; ++group) {
+      // A window that would pass the end of the row slides back.
+      const uint32_t window = std::min(windows_[group], uint32_t(row_bytes - 16 * width));
+      windows_[group] = window;
+      for (size_t i = group * kPerGroup; i < (group + 1) * kPerGroup; ++i) {
+        indices_[i] = Bytes((sources_[i] * sizeof(Element) - window) * kSpread + kOrder);
+      }
+    }
+    sources_ = std::vector<uint32_t>();
+  }
+
+  // Calls body(entry), where entry(i) is a function from a row's bytes to the vector of entry i.
+  template <class Body>
+  void dispatch(Body body) const {
+    switch (width_) {
+      case 1:
+        return body(lookups<1>());
+      case 2:
+        return body(lookups<2>());
+      case 3:
+        return body(lookups<3>());
+      case 4:
+        return body(lookups<4>());
+      default:
+        return body(
+            [sources = sources_.data()](size_t i) { return Scattered{sources + i * kPerVector}; });
+    }
+  }
+
+ private:
+  using Bytes = std::conditional_t<sizeof(Lane) == 4, uint32_t, uint8_t>;
+  static constexpr size_t kPerGroup = 16 / sizeof(Lane);
+
+  // For sources too far apart for a window.
+  struct Scattered {
+    const uint32_t* sources;
+
+    simd::U8 operator()(const uint8_t* row) const {
+      std::conditional_t<sizeof(Lane) == 4, simd::U32, simd::U8> lanes{};
+      NEONRPC_UNROLL
+      for (size_t i = 0; i < kPerVector; ++i) {
+        Bytes value = 0;
+        std::memcpy(&value, row + size_t(sources[i]) * sizeof(Element), sizeof(Element));
+        lanes[i] = value;
+      }
+      if constexpr (sizeof(Element) < sizeof(Lane)) lanes *= 0x01010101u;
+      return simd::U8(lanes);
+    }
+  };
+
+  template <int kWidth>
+  auto lookups() const {
+    return [windows = windows_.data(),
+            indices = reinterpret_cast<const uint8_t*>(indices_.data())](size_t i) {
+      return simd::Lookup<kWidth>(windows + i * (simd::kBytes / 16), indices + i * simd::kBytes);
+    };
+  }
+
+  std::vector<uint32_t> sources_, windows_;
+  std::vector<Bytes> indices_;
+  int width_ = 0;
+};
+
+// Gathers `count` elements from each row with a one-tap table, into kCopies rows each.
+template <int kCopies, class Element, class Entry>
+[[gnu::noinline]] void gather_rows(Entry entry, size_t count,
+                                   const Element* const (&rows)[kGatherRows],
+                                   Element* const (&targets)[kGatherRows][kCopies]) {
+  const uint8_t* in[kGatherRows];
+  Element* out[kGatherRows][kCopies];
+  std::memcpy(in, rows, sizeof in);
+  std::memcpy(out, targets, sizeof out);
+  const auto vector = [&](size_t index, auto write) {
+    const auto pick = entry(index);
+    NEONRPC_UNROLL
+    for (int row = 0; row < kGatherRows; ++row) {
+      const simd::U8 picked = pick(in[row]);
+      NEONRPC_UNROLL
+      for (int copy = 0; copy < kCopies; ++copy)
+        write(out[row][copy] + index * Gather<Element>::kPerVector, picked);
+    }
+  };
+  const size_t whole = count / Gather<Element>::kPerVector,
+               rest = count % Gather<Element>::kPerVector;
+  for (size_t i = 0; i < whole; ++i)
+    vector(i, [](Element* to, simd::U8 value) { simd::store(to, value); });
+  if (rest > 0)
+    vector(whole, [&](Element* to, simd::U8 value) { simd::store_first(to, value, rest); });
+}
+
+}  // namespace neonrpc

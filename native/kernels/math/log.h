@@ -1,0 +1,43 @@
+// log(x) = e ln 2 + log(m), with x = 2^e m and m between 2/3 and 4/3.
+#pragma once
+
+#include "kernels/math/polynomial.h"
+
+namespace neonrpc::math {
+
+struct Decomposed {
+  F32 exponent, mantissa;
+};
+
+inline I32 is_not_positive_normal(F32 x) { return I32(U32(x) - 0x00800000u >= 0x7f000000u); }
+
+NEONRPC_INLINE Decomposed decompose_normal(F32 x) {
+  const I32 exponent = I32(U32(x) - U32(splat(2.0f / 3))) >> 23;
+  return {to_float(exponent), F32(U32(x) - (U32(exponent) << 23))};
+}
+
+inline Decomposed decompose_positive(F32 x) {
+  const I32 subnormal = I32(x < 0x1p-126f);
+  const Decomposed scaled = decompose_normal(select(subnormal, x * 0x1p23f, x));
+  return {select(subnormal, scaled.exponent - 23.0f, scaled.exponent), scaled.mantissa};
+}
+
+struct Log {
+  static I32 rare(F32 x) { return is_not_positive_normal(x); }
+
+  NEONRPC_INLINE static F32 common(F32 x) { return of(decompose_normal(x)); }
+
+  static F32 general(F32 x) {
+    F32 y = select(I32(x < kInfinity), of(decompose_positive(x)), x);
+    y = select(I32(x == 0.0f), splat(-kInfinity), y);
+    return select(I32(x < 0.0f), splat(kNan), y);
+  }
+
+ private:
+  NEONRPC_INLINE static F32 of(Decomposed x) {
+    const F32 f = x.mantissa - 1.0f;
+    return fma(x.exponent, splat(kLn2[0]), fma(polynomial(f, kLog), f * f, f));
+  }
+};
+
+}  // namespace neonrpc::math

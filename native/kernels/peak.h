@@ -1,0 +1,16 @@
+// Loops that do nothing but reach a hardware limit, for benchmarks to be measured against.
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/context.h"
+
+namespace neonrpc {
+
+// Runs about `flops` operations as independent multiply-adds on every thread; returns how many ran.
+double spin_fma(const Context& context, double flops);
+
+// Reads the floats `passes` times, and returns a value that depends on the reads.
+float stream_read(const Context& context, const float* values, size_t count, size_t passes);
+
+}  // namespace neonrpc

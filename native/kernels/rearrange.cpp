@@ -1,0 +1,131 @@
+#include "kernels/rearrange.h"
+
+#include "kernels/gather.h"
+#include "runtime/thread_pool.h"
+
+namespace neonrpc {
+namespace {
+
+using namespace simd;
+
+NEONRPC_INLINE void transpose_square(Rows<const float> from, Rows<float> to) {
+  F32 square[kLanes];
+  NEONRPC_UNROLL
+  for (size_t i = 0; i < kLanes; ++i) square[i] = load(from[i]);
+  simd::transpose(square);
+  NEONRPC_UNROLL
+  for (size_t i = 0; i < kLanes; ++i) store(to[i], square[i]);
+}
+
+void transpose_ragged(Rows<const float> from, size_t rows, size_t columns, Rows<float> to) {
+  F32 square[kLanes] = {};
+  for (size_t i = 0; i < rows; ++i) square[i] = load_first(from[i], columns);
+  simd::transpose(square);
+  for (size_t i = 0; i < columns; ++i) store_first(to[i], square[i], rows);
+}
+
+// Drops axes of one element and joins neighbours that are one run in memory.
+std::vector<StridedAxis> merged(const std::vector<StridedAxis>& axes) {
+  std::vector<StridedAxis> result;
+  for (const StridedAxis& axis : axes) {
+    if (axis.extent == 1) continue;
+    if (!result.empty() && result.back().stride == axis.extent * axis.stride) {
+      result.back() = {result.back().extent * axis.extent, axis.stride};
+    } else {
+      result.push_back(axis);
+    }
+  }
+  if (result.empty()) result.push_back({1, 1});
+  return result;
+}
+
+size_t offset_of(const std::vector<StridedAxis>& axes, size_t index) {
+  size_t offset = 0;
+  for (size_t i = axes.size(); i-- > 0; index /= axes[i].extent)
+    offset += index % axes[i].extent * axes[i].stride;
+  return offset;
+}
+
+template <class Element>
+void copy_elements(const Context& context, const Element* from, std::vector<StridedAxis> axes,
+                   Element* out) {
+  size_t count = 1;
+  for (const StridedAxis& axis : axes) count *= axis.extent;
+  if (count == 0) return;
+  axes = merged(axes);
+  const StridedAxis inner = axes.back();
+  axes.pop_back();
+  const size_t rows = count / inner.extent, threads = threads_for(context, 8.0 * count);
+  const size_t longest = std::max<size_t>((1 << 18) / inner.extent, kGatherRows);
+  if (inner.stride == 1) {
+    return parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
+      for (size_t row = begin; row < end; ++row) {
+        std::copy_n(from + offset_of(axes, row), inner.extent, out + row * inner.extent);
+      }
+    });
+  }
+
+  // One short table serves every piece of every row; a row's last piece overlaps the one before.
+  const size_t piece =
+      std::clamp<size_t>(UINT32_MAX / 4 / inner.stride, 1, std::min<size_t>(inner.extent, 256));
+  std::vector<uint32_t> sources(round_up(piece, Gather<Element>::kPerVector));
+  for (size_t i = 0; i < sources.size(); ++i)
+    sources[i] = uint32_t(std::min(i, piece - 1) * inner.stride);
+  const Gather<Element> gather(std::move(sources), (piece - 1) * inner.stride + 1);
+  parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
+    for (size_t first = begin; first < end; first += kGatherRows) {
+      for (size_t next = 0; next < inner.extent; next += piece) {
+        const size_t start = std::min(next, inner.extent - piece);
+        const Element* in[kGatherRows];
+        Element* targets[kGatherRows][1];
+        for (size_t i = 0; i < kGatherRows; ++i) {
+          const size_t row = std::min(first + i, end - 1);
+          in[i] = from + offset_of(axes, row) + start * inner.stride;
+          targets[i][0] = out + row * inner.extent + start;
+        }
+        gather.dispatch([&](auto entry) { gather_rows<1, Element>(entry, piece, in, targets); });
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to) {
+  if (rows < kLanes || columns < kLanes) {
+    for (size_t row = 0; row < rows; row += kLanes) {
+      for (size_t column = 0; column < columns; column += kLanes) {
+        transpose_ragged(from.from(row, column), std::min(kLanes, rows - row),
+                         std::min(kLanes, columns - column), to.from(column, row));
+      }
+    }
+    return;
+  }
+  // The last square of each axis overlaps the one before it.
+  for (size_t next = 0; next < rows; next += kLanes) {
+    const size_t row = std::min(next, rows - kLanes), last = columns - kLanes;
+    const auto square = [&](size_t column) {
+      transpose_square({from[row] + column, from.stride}, {to[column] + row, to.stride});
+    };
+    for (size_t column = 0; column < last; column += kLanes) square(column);
+    square(last);
+  }
+}
+
+void copy_view(const Context& context, const float* from, std::vector<StridedAxis> axes,
+               float* out) {
+  copy_elements(context, from, std::move(axes), out);
+}
+
+void copy_view(const Context& context, const uint8_t* from, std::vector<StridedAxis> axes,
+               uint8_t* out) {
+  copy_elements(context, from, std::move(axes), out);
+}
+
+void to_floats(const uint8_t* from, size_t count, float* out) {
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(out + i, to_float(load_levels(from + i, kLanes)));
+  if (i < count) store_first(out + i, to_float(load_levels(from + i, count - i)), count - i);
+}
+
+}  // namespace neonrpc

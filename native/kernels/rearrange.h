@@ -1,0 +1,26 @@
+// Kernels that only move data: transposing, cropping and turning bytes into floats.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/gemm.h"
+
+namespace neonrpc {
+
+// to[column][row] = from[row][column]
+void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to);
+
+struct StridedAxis {
+  size_t extent, stride;  // in elements
+};
+
+// Makes a contiguous copy of a view.
+void copy_view(const Context& context, const float* from, std::vector<StridedAxis> axes,
+               float* out);
+void copy_view(const Context& context, const uint8_t* from, std::vector<StridedAxis> axes,
+               uint8_t* out);
+
+void to_floats(const uint8_t* from, size_t count, float* out);
+
+}  // namespace neonrpc

@@ -1,0 +1,43 @@
+// What a call may use and when it must stop.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <stdexcept>
+
+namespace neonrpc {
+
+struct Cancelled : std::runtime_error {
+  Cancelled() : std::runtime_error("the call was cancelled or ran past its deadline") {}
+};
+
+class Context {
+ public:
+  explicit Context(size_t threads, std::optional<double> seconds = {})
+      : threads_(std::max<size_t>(threads, 1)) {
+    if (seconds) deadline_ = Clock::now() + std::chrono::duration<double>(*seconds);
+  }
+
+  size_t threads() const { return threads_; }
+
+  // Safe from any thread.
+  void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
+
+  // Kernels call this between pieces of work that take a few milliseconds at most.
+  void stop_if_cancelled() const {
+    if (cancelled_.load(std::memory_order_relaxed) || (deadline_ && Clock::now() > *deadline_)) {
+      throw Cancelled();
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  size_t threads_;
+  std::optional<std::chrono::time_point<Clock, std::chrono::duration<double, std::nano>>> deadline_;
+  std::atomic<bool> cancelled_{false};
+};
+
+}  // namespace neonrpc

@@ -1,0 +1,101 @@
+// The NEON back end, for plain ARMv8.0-A. simd.h states the contract.
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace neonrpc::simd {
+
+using F32 = float32x4_t;
+using F64 = float64x2_t;
+using I32 = int32x4_t;
+using U32 = uint32x4_t;
+using I16 = int16x8_t;
+using U8 = uint8x16_t;
+
+// 20 accumulators, 5 rows of factors and 4 weights use 29 of the 32 registers.
+inline constexpr int kTileRows = 5;
+
+inline F32 splat(float x) { return vdupq_n_f32(x); }
+inline F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
+inline F64 fma(F64 a, F64 b, F64 c) { return vfmaq_f64(c, a, b); }
+inline F32 abs(F32 x) { return vabsq_f32(x); }
+inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
+inline F32 floor(F32 x) { return vrndmq_f32(x); }
+inline F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
+inline F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
+inline F32 at_most(F32 x, float limit) { return vminq_f32(x, splat(limit)); }
+inline F32 at_least(F32 x, float limit) { return vmaxq_f32(x, splat(limit)); }
+
+inline F32 select(I32 mask, F32 a, F32 b) { return vbslq_f32(vreinterpretq_u32_s32(mask), a, b); }
+inline bool any(I32 mask) {
+  const U32 bits = vreinterpretq_u32_s32(mask);
+  return vgetq_lane_u64(vreinterpretq_u64_u32(vpmaxq_u32(bits, bits)), 0) != 0;
+}
+
+inline F32 to_float(I32 x) { return vcvtq_f32_s32(x); }
+inline I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
+inline F64 widen_low(F32 x) { return vcvt_f64_f32(vget_low_f32(x)); }
+inline F64 widen_high(F32 x) { return vcvt_high_f64_f32(x); }
+inline F32 narrow(F64 low, F64 high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
+
+inline I16 widen_low(U8 x) { return vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(x))); }
+inline I16 widen_high(U8 x) { return vreinterpretq_s16_u16(vmovl_high_u8(x)); }
+inline I32 widen_low(I16 x) { return vmovl_s16(vget_low_s16(x)); }
+inline I32 widen_high(I16 x) { return vmovl_high_s16(x); }
+inline I16 narrow(I32 low, I32 high) { return vqmovn_high_s32(vqmovn_s32(low), high); }
+template <int kShift>
+U8 narrow_rounding(I16 low, I16 high) {
+  if constexpr (kShift == 0) {
+    return vqmovun_high_s16(vqmovun_s16(low), high);
+  } else {
+    return vqrshrun_high_n_s16(vqrshrun_n_s16(low, kShift), high, kShift);
+  }
+}
+inline I16 multiply_q15(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
+
+inline void transpose(F32 (&rows)[4]) {
+  const F64 even01 = vreinterpretq_f64_f32(vtrn1q_f32(rows[0], rows[1]));
+  const F64 odd01 = vreinterpretq_f64_f32(vtrn2q_f32(rows[0], rows[1]));
+  const F64 even23 = vreinterpretq_f64_f32(vtrn1q_f32(rows[2], rows[3]));
+  const F64 odd23 = vreinterpretq_f64_f32(vtrn2q_f32(rows[2], rows[3]));
+  rows[0] = vreinterpretq_f32_f64(vtrn1q_f64(even01, even23));
+  rows[1] = vreinterpretq_f32_f64(vtrn1q_f64(odd01, odd23));
+  rows[2] = vreinterpretq_f32_f64(vtrn2q_f64(even01, even23));
+  rows[3] = vreinterpretq_f32_f64(vtrn2q_f64(odd01, odd23));
+}
+
+template <int kWidth>
+class Lookup {
+ public:
+  Lookup(const uint32_t* windows, const uint8_t* indices)
+      : window_(windows[0]), indices_(vld1q_u8(indices)) {}
+
+  U8 operator()(const uint8_t* row) const {
+    if constexpr (kWidth == 1) return vqtbl1q_u8(vld1q_u8(row + window_), indices_);
+    if constexpr (kWidth == 2) return vqtbl2q_u8(vld1q_u8_x2(row + window_), indices_);
+    if constexpr (kWidth == 3) return vqtbl3q_u8(vld1q_u8_x3(row + window_), indices_);
+    if constexpr (kWidth == 4) return vqtbl4q_u8(vld1q_u8_x4(row + window_), indices_);
+  }
+
+ private:
+  size_t window_;
+  U8 indices_;
+};
+
+// One load serves four steps of a product, since FMA can take its factor from a lane.
+using Factors = F32;
+inline Factors load_factors(const float* four) { return vld1q_f32(four); }
+template <int kIndex>
+F32 fma_factor(Factors factors, F32 b, F32 c) {
+  return vfmaq_laneq_f32(c, b, factors, kIndex);
+}
+
+inline void load_sixteen(const float* from, F32 (&to)[4]) {
+  const float32x4x4_t loaded = vld1q_f32_x4(from);
+  for (int i = 0; i < 4; ++i) to[i] = loaded.val[i];
+}
+
+}  // namespace neonrpc::simd

@@ -1,0 +1,116 @@
+// The fallback, in plain C++ a lane at a time. It is the definition that the others must match.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace neonrpc::simd {
+
+using F32 = float __attribute__((vector_size(16)));
+using F64 = double __attribute__((vector_size(16)));
+using I32 = int32_t __attribute__((vector_size(16)));
+using U32 = uint32_t __attribute__((vector_size(16)));
+using I16 = int16_t __attribute__((vector_size(16)));
+using U8 = uint8_t __attribute__((vector_size(16)));
+
+inline constexpr int kTileRows = 2;
+
+// Kept out of line: inlining these loops everywhere makes the build slow and gains little.
+template <class Vector, class Lane>
+[[gnu::noinline]] Vector from_lanes(Lane lane) {
+  Vector result{};
+  for (int i = 0; i < int(sizeof result / sizeof result[0]); ++i) result[i] = lane(i);
+  return result;
+}
+
+inline F32 splat(float x) { return F32{x, x, x, x}; }
+[[gnu::noinline]] inline F32 fma(F32 a, F32 b, F32 c) {
+  return from_lanes<F32>([&](int i) { return std::fma(a[i], b[i], c[i]); });
+}
+inline F64 fma(F64 a, F64 b, F64 c) {
+  return F64{std::fma(a[0], b[0], c[0]), std::fma(a[1], b[1], c[1])};
+}
+inline F32 abs(F32 x) { return F32(I32(x) & 0x7fffffff); }
+inline F32 sqrt(F32 x) {
+  return from_lanes<F32>([&](int i) { return std::sqrt(x[i]); });
+}
+inline F32 floor(F32 x) {
+  return from_lanes<F32>([&](int i) { return std::floor(x[i]); });
+}
+
+inline F32 select(I32 mask, F32 a, F32 b) { return F32((mask & I32(a)) | (~mask & I32(b))); }
+inline bool any(I32 mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
+
+inline F32 minimum(F32 a, F32 b) {
+  return select(a < b, a, select(b < a, b, F32(I32(a) | I32(b))));
+}
+inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
+inline F32 at_most(F32 x, float limit) { return select(x > limit, splat(limit), x); }
+inline F32 at_least(F32 x, float limit) { return select(x < limit, splat(limit), x); }
+
+inline F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
+inline I32 round_to_int(F32 x) {
+  return from_lanes<I32>([&](int i) { return int32_t(std::lrint(x[i])); });
+}
+inline F64 widen_low(F32 x) { return F64{x[0], x[1]}; }
+inline F64 widen_high(F32 x) { return F64{x[2], x[3]}; }
+inline F32 narrow(F64 low, F64 high) {
+  return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
+}
+
+inline I16 widen_low(U8 x) {
+  return from_lanes<I16>([&](int i) { return x[i]; });
+}
+inline I16 widen_high(U8 x) {
+  return from_lanes<I16>([&](int i) { return x[i + 8]; });
+}
+inline I32 widen_low(I16 x) { return I32{x[0], x[1], x[2], x[3]}; }
+inline I32 widen_high(I16 x) { return I32{x[4], x[5], x[6], x[7]}; }
+inline I16 narrow(I32 low, I32 high) {
+  return from_lanes<I16>(
+      [&](int i) { return int16_t(std::clamp<int>(i < 4 ? low[i] : high[i - 4], -32768, 32767)); });
+}
+template <int kShift>
+U8 narrow_rounding(I16 low, I16 high) {
+  return from_lanes<U8>([&](int i) {
+    const int rounded = ((i < 8 ? low[i] : high[i - 8]) + (1 << kShift) / 2) >> kShift;
+    return uint8_t(std::clamp(rounded, 0, 255));
+  });
+}
+inline I16 multiply_q15(I16 a, I16 b) {
+  return from_lanes<I16>([&](int i) { return int16_t((a[i] * b[i] + (1 << 14)) >> 15); });
+}
+
+inline void transpose(F32 (&rows)[4]) {
+  const F32 a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+  for (int i = 0; i < 4; ++i) rows[i] = F32{a[i], b[i], c[i], d[i]};
+}
+
+template <int kWidth>
+class Lookup {
+ public:
+  Lookup(const uint32_t* windows, const uint8_t* indices)
+      : window_(windows[0]), indices_(indices) {}
+
+  U8 operator()(const uint8_t* row) const {
+    return from_lanes<U8>([&](int i) { return row[window_ + indices_[i]]; });
+  }
+
+ private:
+  size_t window_;
+  const uint8_t* indices_;
+};
+
+using Factors = const float*;
+inline Factors load_factors(const float* four) { return four; }
+template <int kIndex>
+F32 fma_factor(Factors factors, F32 b, F32 c) {
+  return fma(splat(factors[kIndex]), b, c);
+}
+
+inline void load_sixteen(const float* from, F32 (&to)[4]) { std::memcpy(to, from, sizeof to); }
+
+}  // namespace neonrpc::simd

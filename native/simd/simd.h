@@ -1,0 +1,97 @@
+// The vector layer that every kernel is written against. Each back end is built as an extension
+// module of its own, so code for one instruction set can never be linked into another.
+//
+// Arithmetic, shifts and comparisons are the compiler's vector operators. A mask is an I32 whose
+// lanes are all ones or all zeros. Every back end gives the same bits, NaN payloads aside, for:
+//
+//   fma(a, b, c)           a*b + c, rounded once
+//   minimum, maximum       pass NaN on from either side, and put -0 below +0
+//   at_most, at_least      clamp to a nonzero constant, and pass NaN on
+//   round_to_int           to nearest, ties to even; only for values that fit
+//   widen_low, widen_high  the first and the second half of the lanes, at twice the width
+//   narrow                 the reverse; integers saturate
+//   narrow_rounding<s>     x / 2^s, rounded half up and saturated to a byte
+//   multiply_q15           a*b / 2^15, rounded half up
+//   transpose              of a square of kLanes vectors
+//   Lookup<w>              byte i is row[windows[i / 16] + indices[i]], with indices below 16w;
+//                          it reads the whole 16w bytes of each window
+//   fma_factor<i>          factors[i]*b + c
+#pragma once
+
+#include <cstring>
+
+#if defined(NEONRPC_BACKEND_neon)
+#include "simd/neon.h"
+#elif defined(NEONRPC_BACKEND_avx2)
+#include "simd/avx2.h"
+#else
+#include "simd/portable.h"
+#endif
+
+// For loops over arrays that must end up in registers, and the functions that hold them.
+#define NEONRPC_UNROLL _Pragma("GCC unroll 16")
+#define NEONRPC_INLINE [[gnu::always_inline]] inline
+
+namespace neonrpc::simd {
+
+inline constexpr size_t kBytes = sizeof(F32);
+inline constexpr size_t kLanes = kBytes / sizeof(float);
+
+template <class Vector = F32, class Element>
+NEONRPC_INLINE Vector load(const Element* from) {
+  typedef Vector Unaligned __attribute__((aligned(1), may_alias));
+  return *reinterpret_cast<const Unaligned*>(from);
+}
+
+template <class Vector, class Element>
+NEONRPC_INLINE void store(Element* to, Vector value) {
+  typedef Vector Unaligned __attribute__((aligned(1), may_alias));
+  *reinterpret_cast<Unaligned*>(to) = value;
+}
+
+// The ends of arrays go through these, so that no kernel touches memory past its operands.
+template <class Vector = F32, class Element>
+Vector load_first(const Element* from, size_t count) {
+  Vector value{};
+  std::memcpy(&value, from, count * sizeof(Element));
+  return value;
+}
+
+template <class Vector, class Element>
+void store_first(Element* to, Vector value, size_t count) {
+  std::memcpy(to, &value, count * sizeof(Element));
+}
+
+// Up to kLanes bytes, each widened to a lane.
+NEONRPC_INLINE I32 load_levels(const uint8_t* from, size_t count) {
+  U32 words{};
+  NEONRPC_UNROLL
+  for (size_t i = 0; i < kLanes / 4; ++i) {
+    uint32_t word = 0;
+    if (count > 4 * i) std::memcpy(&word, from + 4 * i, count - 4 * i < 4 ? count - 4 * i : 4);
+    words[i] = word;
+  }
+  return widen_low(widen_low(U8(words)));
+}
+
+inline F32 copy_sign(F32 magnitude, F32 sign) {
+  return F32(U32(magnitude) | (U32(sign) & 0x80000000u));
+}
+
+// out[i] = function(in[i]...), for a function of vectors. `out` may be one of the inputs.
+template <class Function, class... Floats>
+NEONRPC_INLINE void map(size_t count, float* out, Function function, const Floats*... in) {
+  for (; count >= 4 * kLanes; count -= 4 * kLanes, out += 4 * kLanes, ((in += 4 * kLanes), ...)) {
+    F32 results[4];
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < 4; ++i) results[i] = function(load(in + i * kLanes)...);
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < 4; ++i) store(out + i * kLanes, results[i]);
+  }
+  for (; count >= kLanes; count -= kLanes, out += kLanes, ((in += kLanes), ...)) {
+    store(out, function(load(in)...));
+  }
+  if (count > 0) store_first(out, function(load_first(in, count)...), count);
+}
+
+}  // namespace neonrpc::simd
