@@ -1,0 +1,59 @@
+"""Call NEON kernels on an ARM board with NumPy arrays."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from ._device import Device, connect, local
+from ._errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    LimitExceeded,
+    Overloaded,
+    StateLost,
+    Unauthenticated,
+    Unavailable,
+)
+from ._layers.feedforward import Conv2d, Crop, Dense, Expression, Interpolate, Softmax, Transpose
+from ._layers.layer import Layer, Sequential
+from ._layers.recurrent import GRU, LSTM
+from ._model import Model, Stream
+from ._transport import Info, Timing
+from ._version import __version__
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Conv2d",
+    "Crop",
+    "DeadlineExceeded",
+    "Dense",
+    "Device",
+    "Error",
+    "Expression",
+    "Info",
+    "Interpolate",
+    "InvalidArgument",
+    "Layer",
+    "LimitExceeded",
+    "Model",
+    "Overloaded",
+    "Sequential",
+    "Softmax",
+    "StateLost",
+    "Stream",
+    "Timing",
+    "Transpose",
+    "Unauthenticated",
+    "Unavailable",
+    "__version__",
+    "connect",
+    "local",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    # `neonrpc.aio` works without its own import, and costs nothing until it is used.
+    if name == "aio":
+        return _import_module(".aio", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,52 @@
+"""The `neonrpc` command. Each module here is one subcommand, and its docstring is its help."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .._errors import Error, InvalidArgument
+from .._version import __version__
+from . import certs, demo, info, run, serve
+
+_COMMANDS = (demo, serve, info, run, certs)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidArgument(f"{message} (see `{self.prog} --help`)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="neonrpc",
+        description="Run NEON kernels on an ARM board, from a laptop.",
+        epilog="example: neonrpc demo",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        description, _, example = (module.__doc__ or "").partition("\nexample")
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=description.partition("\n")[0],
+            description=description,
+            epilog=f"example{example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.configure(command)
+        command.set_defaults(main=module.main)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # a failure is one line, and it is ours
+    try:
+        options = _parser().parse_args(arguments)
+        return int(options.main(options) or 0)
+    except (Error, OSError) as error:
+        print(f"neonrpc: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2 if isinstance(error, InvalidArgument) else 1
+    except KeyboardInterrupt:
+        return 130

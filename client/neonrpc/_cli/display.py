@@ -1,0 +1,24 @@
+"""Tables and figures for a terminal."""
+
+from collections.abc import Sequence
+
+from .._transport import Info
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """The first column is text; the rest are figures, aligned on the right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for first, *rest in (header, *rows):
+        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        print("  ".join((first.ljust(widths[0]), *cells)).rstrip())
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} us"
+
+
+def describe(info: Info) -> str:
+    return f"neonrpc {info.version} on {info.cpu}, {info.machine}: back end {info.backend}, {info.threads} threads"

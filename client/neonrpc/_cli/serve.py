@@ -1,0 +1,147 @@
+"""Serve the kernels over gRPC, with Prometheus metrics and a live page.
+
+Each flag has a variable: --memory-budget is NEONRPC_MEMORY_BUDGET. A flag wins over its variable.
+An address beyond loopback needs --tls-dir or --insecure.
+
+examples:
+  neonrpc serve
+  neonrpc serve --listen 0.0.0.0:50051 --tls-dir certs --memory-budget 512MiB
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .. import _options
+from .._address import Address, parse_address
+from .._credentials import read_token
+from .._extras import import_server
+from .._sizes import parse_size
+
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+
+def _address(name: str, text: str, default_port: int) -> Address:
+    """A bare port means loopback."""
+    text = text.strip()
+    return parse_address(
+        name,
+        f"127.0.0.1:{text}" if text.isdigit() else text,
+        default_port,
+        "HOST:PORT, like 127.0.0.1:50051 or 0.0.0.0:50051",
+    )
+
+
+def read_listen(name: str, text: str) -> Address | str:
+    return (
+        text.replace("unix://", "unix:", 1)
+        if text.startswith("unix:")
+        else _address(name, text, 50051)
+    )
+
+
+def _metrics(name: str, text: str) -> Address | None:
+    return None if text.strip().lower() in ("off", "none") else _address(name, text, 9464)
+
+
+def _count(name: str, text: str) -> int:
+    if not (text.strip().isdecimal() and len(text) < 10 and int(text) > 0):
+        raise _options.refuse(name, text, "a positive whole number")
+    return int(text)
+
+
+def _switch(name: str, text: str) -> bool:
+    return _options.choice(name, text, _YES + _NO) in _YES
+
+
+def _level(name: str, text: str) -> str:
+    return _options.choice(name, text, ("debug", "info", "warning", "error"))
+
+
+def _text(name: str, text: str) -> str:
+    return text
+
+
+# The flag, its placeholder, its reader, its default and its help.
+_FLAGS: list[tuple[str, str | None, Callable[[str, str], Any], str | None, str]] = [
+    ("listen", "ADDRESS", read_listen, "127.0.0.1:50051", "HOST:PORT or unix:PATH"),
+    (
+        "metrics",
+        "ADDRESS",
+        _metrics,
+        "127.0.0.1:9464",
+        "HOST:PORT for /metrics and the live page, or off",
+    ),
+    ("threads", "N", _count, None, "threads for a large kernel (default: the usable cores)"),
+    (
+        "memory-budget",
+        "SIZE",
+        parse_size,
+        None,
+        "like 512MiB (default: half of the machine's or the cgroup's memory)",
+    ),
+    ("max-tensor", "SIZE", parse_size, None, "the largest input or output (default: 256MiB)"),
+    ("max-streams", "N", _count, None, "open streams (default: 32)"),
+    ("stream-idle", "SECONDS", _count, None, "end a stream that is idle this long (default: 300)"),
+    ("tls-dir", "DIR", _text, None, "a folder from `neonrpc certs`; clients need its certificate"),
+    (
+        "token-file",
+        "FILE",
+        lambda name, path: read_token(path),
+        None,
+        "clients need this token, in place of a certificate",
+    ),
+    ("insecure", None, _switch, None, "let anyone who can reach the address call"),
+    ("sysfs", "DIR", _text, "/sys", "where to read the board's sensors"),
+    ("log-level", "LEVEL", _level, "info", "debug logs each refused call"),
+]
+_LIMITS = {
+    "memory-budget": "memory_budget_bytes",
+    "max-tensor": "max_tensor_bytes",
+    "max-streams": "max_streams",
+    "stream-idle": "stream_idle_seconds",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    for flag, placeholder, _, default, text in _FLAGS:
+        form: dict[str, Any] = (
+            {"metavar": placeholder} if placeholder else {"action": "store_const", "const": "yes"}
+        )
+        parser.add_argument(
+            f"--{flag}", dest=flag, help=f"{text} (default: {default})" if default else text, **form
+        )
+
+
+def read_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Each flag's value: from the command line, or else its variable, or else its default."""
+    settings = {}
+    for flag, _, read, default, _ in _FLAGS:
+        name, text = f"--{flag}", given.get(flag)
+        if text is None:
+            name = f"NEONRPC_{flag.upper().replace('-', '_')}"
+            text = os.environ.get(name) or default
+        settings[flag] = None if text is None else read(name, text)
+    return settings
+
+
+def main(options: argparse.Namespace) -> None:
+    settings = read_settings(vars(options))
+    server = import_server("service.server", "neonrpc serve")
+    import_server("service.logs", "neonrpc serve").configure(settings["log-level"])
+    limits = {
+        limit: settings[flag] for flag, limit in _LIMITS.items() if settings[flag] is not None
+    }
+    server.serve(
+        server.Config(
+            listen=settings["listen"],
+            metrics=settings["metrics"],
+            threads=settings["threads"],
+            limits=server.Limits(**limits),
+            tls_dir=settings["tls-dir"],
+            token=settings["token-file"],
+            insecure=bool(settings["insecure"]),
+            sysfs=settings["sysfs"],
+        )
+    )

@@ -1,0 +1,28 @@
+"""Optional dependencies, imported when they are first needed."""
+
+from importlib import import_module
+from typing import Any
+
+from ._errors import Error
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise Error(
+            f"{purpose} needs the '{extra}' extra: in a clone of neonrpc, "
+            f"run pip install '.[{extra}]' (or './client[{extra}]' for the thin client)"
+        ) from error
+
+
+def import_server(module: str, purpose: str) -> Any:
+    try:
+        return import_module(f"neonrpc_server.{module}")
+    except ModuleNotFoundError as error:
+        if error.name != "neonrpc_server":
+            raise
+        raise Error(
+            f"{purpose} needs the kernels, and only the thin client is installed: "
+            "uninstall neonrpc-client, then run pip install . in a clone of neonrpc"
+        ) from None

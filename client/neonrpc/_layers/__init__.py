@@ -1,0 +1,1 @@
+"""Descriptions of layers, which `Device.load` turns into models."""

@@ -1,0 +1,134 @@
+"""Reads options as people type them into the plain values that travel."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ._errors import InvalidArgument, LimitExceeded
+
+T = TypeVar("T")
+
+ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
+IMAGE_LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "HW")
+MODES = ("nearest", "bilinear", "bicubic")
+LIBRARIES = ("torch", "opencv", "pillow", "onnx", "tensorflow", "paddle")
+COORDINATES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+)
+ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+
+
+def refuse(name: str, value: Any, expected: str) -> InvalidArgument:
+    return InvalidArgument(f"{name} is {value!r:.80}; expected {expected}")
+
+
+def choice(name: str, value: Any, choices: Sequence[str], **synonyms: str) -> str:
+    """The choice that `value` names, in lower case."""
+    if isinstance(value, str):
+        word = value.strip().lower().replace("-", "_")
+        word = synonyms.get(word, word)
+        if word in choices or word.upper() in choices:
+            return word
+    raise refuse(name, value, f"one of {', '.join(choices)}")
+
+
+def activation(name: str, value: Any) -> str:
+    return choice(name, value, ACTIVATIONS, linear="identity")
+
+
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, np.bool_ | numbers.Integral) and value in (0, 1):
+        return bool(value)
+    raise refuse(name, value, "True or False")
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        whole = isinstance(value, float | np.floating) and float(value).is_integer()
+        result = int(value) if whole else operator.index(value)
+    except TypeError:
+        raise refuse(name, value, "a whole number") from None
+    if abs(result) >= 2**63:
+        raise LimitExceeded(f"{name} does not fit in 64 bits")
+    return result
+
+
+def number(name: str, value: Any) -> float:
+    try:
+        if not isinstance(value, str | bytes | np.complexfloating):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise refuse(name, value, "a number")
+
+
+def seconds(name: str, value: Any) -> float | None:
+    """A timeout. None, or anything over a year, waits for ever."""
+    result = math.inf if value is None else number(name, value)
+    if not result > 0:
+        raise refuse(name, value, "a positive number of seconds, or None")
+    return result if result < 365 * 86400 else None
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise refuse(name, value, "a string")
+    return value.encode(errors="replace").decode()
+
+
+def optional(read: Callable[..., T], name: str, value: Any, *more: Any) -> T | None:
+    return None if value is None else read(name, value, *more)
+
+
+def several(name: str, value: Any, read: Callable[[str, Any], T]) -> list[T]:
+    """Each item of a sequence, or a lone value as a list of one."""
+    try:
+        items = [value] if isinstance(value, str | bytes) else list(value)
+    except TypeError:
+        items = [value]
+    return [read(name, item) for item in items]
+
+
+def pair(name: str, value: Any, read: Callable[[str, Any], T]) -> list[T]:
+    """Values for height and width. One value serves both."""
+    items = several(name, value, read)
+    if len(items) not in (1, 2):
+        raise refuse(name, value, "one number or (height, width)")
+    return [items[0], items[-1]]
+
+
+def resize(
+    size: Any,
+    scale: Any,
+    mode: Any,
+    layout: Any,
+    like: Any,
+    align_corners: Any,
+    antialias: Any,
+    coordinates: Any,
+    rounding: Any,
+    cubic_coefficient: Any,
+    exclude_outside: Any,
+) -> dict[str, Any]:
+    """The fields of a Resize message."""
+    return {
+        "size": optional(pair, "size", size, integer),
+        "scale": optional(pair, "scale", scale, number),
+        "mode": choice("mode", mode, MODES, linear="bilinear", cubic="bicubic"),
+        "layout": choice("layout", layout, IMAGE_LAYOUTS),
+        "like": optional(choice, "like", like, LIBRARIES),
+        "align_corners": optional(flag, "align_corners", align_corners),
+        "antialias": optional(flag, "antialias", antialias),
+        "coordinates": optional(choice, "coordinates", coordinates, COORDINATES),
+        "rounding": optional(choice, "rounding", rounding, ROUNDINGS),
+        "cubic_coefficient": optional(number, "cubic_coefficient", cubic_coefficient),
+        "exclude_outside": optional(flag, "exclude_outside", exclude_outside),
+    }

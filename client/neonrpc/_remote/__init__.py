@@ -1,0 +1,1 @@
+"""The transport that reaches a server over gRPC."""

@@ -1,0 +1,62 @@
+"""Turns whatever the caller passes into the arrays that kernels take."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InvalidArgument, LimitExceeded
+
+Array: TypeAlias = NDArray[Any]
+MAX_RANK = 16
+FLOAT32 = np.dtype(np.float32)
+UINT8 = np.dtype(np.uint8)
+
+
+def check_rank(name: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitExceeded(f"{name} has {rank} axes; the limit on rank is {MAX_RANK}")
+
+
+def as_tensor(name: str, value: Any, keep_uint8: bool = False) -> Array:
+    """A contiguous, aligned float32 array: `value` itself when it already is one."""
+    if type(value) is np.ndarray and value.dtype is FLOAT32 and value.ndim <= MAX_RANK:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
+    array = _as_array(name, value)
+    check_rank(name, array.ndim)
+    dtype = UINT8 if keep_uint8 and array.dtype == UINT8 else FLOAT32
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.require(array, dtype, ["C", "A"])
+    except (MemoryError, ValueError):
+        raise LimitExceeded(f"{name} has shape {array.shape}, too large to hold here") from None
+
+
+def as_optional_tensor(name: str, value: Any) -> Array | None:
+    return None if value is None else as_tensor(name, value)
+
+
+def snapshot(name: str, value: Any) -> Array:
+    """A float32 copy that later changes to `value` do not reach."""
+    return as_tensor(name, value).copy()
+
+
+def optional_snapshot(name: str, value: Any) -> Array | None:
+    return None if value is None else snapshot(name, value)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    if value is None:
+        raise InvalidArgument(f"{name} is None; expected an array of real numbers")
+    try:
+        if hasattr(value, "detach"):
+            # NumPy has no bfloat16, so torch converts its own floats.
+            value = value.detach().float() if value.is_floating_point() else value.detach()
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"{name} cannot be read as an array: {error}") from None
+    if not np.can_cast(array.dtype, FLOAT32, "same_kind"):
+        raise InvalidArgument(f"{name} has dtype {array.dtype}; expected real numbers")
+    return array

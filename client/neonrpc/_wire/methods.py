@@ -1,0 +1,26 @@
+"""The service's names and sizes."""
+
+from typing import Any
+
+from ..v1 import neonrpc_pb2
+
+# Untyped on purpose: the codec reaches messages through their descriptors.
+messages: Any = neonrpc_pb2
+
+SERVICE = "neonrpc.v1.NeonRpc"
+DEFAULT_PORT = 50051
+MAX_MESSAGE_BYTES = 16 << 20
+# Protobuf copies a tensor several times, so beyond this chunks are faster.
+INLINE_BYTES = 1 << 20
+PING_INTERVAL_MS = 5000
+PING_TIMEOUT_MS = 10000
+
+# Each call's name in a TransferRequest, with the name of its own RPC and its request's class.
+CALLS: dict[str, tuple[str, Any]] = {
+    field.name: (
+        field.message_type.name.removesuffix("Request"),
+        getattr(messages, field.message_type.name),
+    )
+    for field in messages.TransferRequest.DESCRIPTOR.fields
+    if field.message_type
+}

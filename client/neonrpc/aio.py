@@ -1,0 +1,172 @@
+"""The same API for asyncio: `device = await neonrpc.aio.connect(...)`, then await each call.
+
+Calls run on the blocking client in the device's own threads, so retries, chunks and streams are
+written once. Cancelling a task cancels its call on the server.
+"""
+
+import asyncio
+import weakref
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+
+from . import _device, _model
+from ._errors import StateLost, Unavailable
+from ._kernels import Kernels
+from ._layers.layer import Layer
+from ._tensors import Array
+from ._transport import Cancellation, Fields, Info, Timing
+
+__all__ = ["Device", "Model", "Stream", "connect"]
+
+_T = TypeVar("_T")
+_CALLS_AT_ONCE = 64
+
+
+class _Runner:
+    def __init__(self, device: _device.Device) -> None:
+        self._device = device
+        self.threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "neonrpc-aio")
+        self.timings: weakref.WeakKeyDictionary[Any, Timing] = weakref.WeakKeyDictionary()
+
+    async def __call__(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        cancellation = Cancellation()
+
+        def run() -> tuple[_T, Timing | None]:
+            thread = self._device._settings.thread
+            thread.cancellation, thread.timing = cancellation, None
+            try:
+                return function(*arguments), self._device.last_timing
+            finally:
+                thread.cancellation = None
+
+        try:
+            pending = asyncio.get_running_loop().run_in_executor(self.threads, run)
+        except RuntimeError:
+            raise Unavailable("the device is closed") from None
+        try:
+            result, timing = await pending
+        except asyncio.CancelledError:
+            cancellation.cancel()
+            raise
+        if timing is not None:
+            self.timings[asyncio.current_task()] = timing
+        return result
+
+
+class Stream:
+    """`neonrpc.Stream`, awaited. Open it with `async with`, or by awaiting it."""
+
+    def __init__(self, run: _Runner, open_stream: Callable[[], _model.Stream]) -> None:
+        self._run = run
+        self._open_stream = open_stream
+        self._stream: _model.Stream | None = None
+        self._closed = False
+        self._turn = asyncio.Lock()  # keeps gathered steps in the order that they were started
+
+    async def step(self, frame: ArrayLike) -> Array:
+        return await self._use(lambda stream: stream.step(frame))
+
+    async def feed(self, frames: ArrayLike) -> Array:
+        return await self._use(lambda stream: stream.feed(frames))
+
+    @property
+    def state(self) -> Coroutine[Any, Any, Any]:
+        return self._use(lambda stream: stream.state)
+
+    async def reset(self, state: Any = None) -> None:
+        await self._use(lambda stream: stream.reset(state))
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._stream is not None:
+            await asyncio.to_thread(self._stream.close)
+
+    async def __aenter__(self) -> "Stream":
+        await self._use(lambda stream: None)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Generator[Any, None, "Stream"]:
+        return self.__aenter__().__await__()
+
+    async def _use(self, action: Callable[[_model.Stream], _T]) -> _T:
+        async with self._turn:
+            if self._closed:
+                raise StateLost("the stream is closed, or a step on it was cancelled")
+            if self._stream is None:
+                self._stream = await self._run(self._open_stream)
+            try:
+                return await self._run(action, self._stream)
+            except asyncio.CancelledError:
+                # Nobody can tell whether the step was taken.
+                self._closed, self._stream = True, None
+                raise
+
+
+class Model:
+    """`neonrpc.Model`, awaited."""
+
+    def __init__(self, run: _Runner, model: _model.Model) -> None:
+        self._run = run
+        self._model = model
+
+    async def __call__(
+        self, x: ArrayLike, state: Any = None, lengths: Sequence[int] | None = None
+    ) -> Any:
+        return await self._run(self._model, x, state, lengths)
+
+    def stream(self, state: Any = None) -> Stream:
+        return Stream(self._run, lambda: self._model.stream(state))
+
+
+class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array, ...]]]):
+    """`neonrpc.Device`, awaited. `last_timing` is that of the current task."""
+
+    def __init__(self, run: _Runner, device: _device.Device) -> None:
+        self._run = run
+        self._device = device
+
+    async def info(self) -> Info:
+        return await self._run(self._device.info)
+
+    async def load(self, layer: Layer) -> Model:
+        return Model(self._run, await self._run(self._device.load, layer))
+
+    def with_options(self, *, timeout: float | None) -> "Device":
+        return Device(self._run, self._device.with_options(timeout=timeout))
+
+    @property
+    def last_timing(self) -> Timing | None:
+        return self._run.timings.get(asyncio.current_task())
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._device.close)
+        self._run.threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> "Device":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _one(self, kernel: str, fields: Fields) -> Array:
+        return await self._run(self._device._one, kernel, fields)
+
+    async def _several(self, kernel: str, fields: Fields) -> tuple[Array, ...]:
+        return await self._run(self._device._several, kernel, fields)
+
+
+async def connect(
+    target: str | Sequence[str],
+    timeout: float | None = 30.0,
+    tls: _device.Tls = None,
+    token: str | None = None,
+) -> Device:
+    """See `neonrpc.connect`."""
+    device = _device.connect(target, timeout, tls, token)
+    return Device(_Runner(device), device)

@@ -1,0 +1,1 @@
+"""The protobuf messages, generated from proto/neonrpc/v1/neonrpc.proto."""

@@ -1,0 +1,1 @@
+"""The kernels and the server behind `neonrpc`. Nothing in this package is public."""

@@ -1,0 +1,49 @@
+"""Every stated limit. docs/limits.md explains them."""
+
+from dataclasses import asdict, dataclass, field
+
+from neonrpc import LimitExceeded
+from neonrpc._sizes import format_size
+from neonrpc._tensors import MAX_RANK
+
+from . import machine
+
+MAX_AXIS = 2**31 - 1
+MAX_CHAIN_LAYERS = 64
+MAX_EXPRESSION_LENGTH = 4096
+MAX_EXPRESSION_DEPTH = 64
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_budget_bytes: int = field(default_factory=lambda: machine.usable_memory() // 2)
+    max_tensor_bytes: int = 256 << 20
+    max_calls: int = 16
+    max_waiting: int = 64
+    max_wait_seconds: int = 10
+    max_streams: int = 32
+    stream_idle_seconds: int = 300
+    stall_seconds: int = 15
+
+    def check_tensor(self, name: str, size: int) -> None:
+        if size > self.max_tensor_bytes:
+            raise LimitExceeded(
+                f"{name} takes {format_size(size)}; the limit on a tensor is "
+                f"{format_size(self.max_tensor_bytes)} (--max-tensor)"
+            )
+
+    def check_memory(self, size: int) -> None:
+        if size > self.memory_budget_bytes:
+            raise LimitExceeded(
+                f"the call needs {format_size(size)} of memory; the whole budget is "
+                f"{format_size(self.memory_budget_bytes)} (--memory-budget)"
+            )
+
+    def as_dict(self) -> dict[str, int]:
+        return asdict(self) | {
+            "max_rank": MAX_RANK,
+            "max_chain_layers": MAX_CHAIN_LAYERS,
+            "max_expression_length": MAX_EXPRESSION_LENGTH,
+            "max_expression_depth": MAX_EXPRESSION_DEPTH,
+        }

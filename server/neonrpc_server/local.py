@@ -1,0 +1,138 @@
+"""The transport behind `neonrpc.local()`: operators called directly, in the caller's thread."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from neonrpc import Info, StateLost, Unavailable
+from neonrpc._sizes import parse_size
+from neonrpc._tensors import Array
+from neonrpc._transport import Fields, Settings
+
+from .backend import native
+from .engine import NATIVE_FAILURES, Engine, explain
+from .limits import Limits
+from .model import Model, Schedule
+from .operators import KERNELS
+from .operators.plan import Plan
+from .session import Session
+
+_VARIABLES = {
+    "memory_budget_bytes": "NEONRPC_MEMORY_BUDGET",
+    "max_tensor_bytes": "NEONRPC_MAX_TENSOR",
+}
+
+
+class LocalTransport:
+    def __init__(self, threads: int | None) -> None:
+        sizes = {
+            limit: parse_size(name, os.environ[name])
+            for limit, name in _VARIABLES.items()
+            if os.environ.get(name)
+        }
+        self.engine = Engine(threads, Limits(**sizes))
+        self._context = native.Context(self.engine.threads)
+        self.closed = False
+
+    def __str__(self) -> str:
+        return f"local ({native.BACKEND})"
+
+    def info(self, settings: Settings) -> Info:
+        return self.engine.info()
+
+    def call(self, settings: Settings, kernel: str, fields: Fields) -> Sequence[Array]:
+        start = perf_counter()
+        return self.run_plan(
+            settings, start, fields, KERNELS[kernel](self.engine.threads, **fields)
+        )
+
+    def load(self, settings: Settings, model: Fields) -> "_LocalModel":
+        start = perf_counter()
+        resident = Model(self.engine.threads, **model)
+        self.engine.memory_for(
+            self.input_bytes(model), (), resident.resident_bytes + resident.packing_bytes
+        )
+        self.execute(settings, start, resident.pack)
+        return _LocalModel(self, resident)
+
+    def close(self) -> None:
+        self.closed = True
+
+    def input_bytes(self, fields: Fields) -> int:
+        """Adds up a request's tensors, and holds each to the limit."""
+        total = 0
+        for name, value in fields.items():
+            for item in value if type(value) is list else (value,):
+                if type(item) is np.ndarray:
+                    self.engine.limits.check_tensor(name, item.nbytes)
+                    total += item.nbytes
+                elif type(item) is dict:
+                    total += self.input_bytes(item)
+        return total
+
+    def run_plan(self, settings: Settings, start: float, fields: Fields, plan: Plan) -> Any:
+        self.engine.memory_for(self.input_bytes(fields), plan.output_bytes, plan.scratch_bytes)
+        return self.execute(settings, start, plan.run)
+
+    def execute(
+        self, settings: Settings, start: float, run: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        if self.closed:
+            raise Unavailable("the device is closed")
+        timeout = settings.timeout
+        context = self._context if timeout is None else native.Context(self.engine.threads, timeout)
+        planned = perf_counter()
+        try:
+            outputs = run(context, *arguments)
+        except NATIVE_FAILURES as failure:
+            raise explain(failure) from None
+        end = perf_counter()
+        settings.thread.timing = (0.0, end - planned, end - start, end - start)
+        return outputs
+
+
+class _LocalModel:
+    def __init__(self, transport: LocalTransport, model: Model) -> None:
+        self._transport = transport
+        self._model = model
+        self._within_limits: Schedule | None = None
+
+    def run(
+        self, settings: Settings, x: Array, state: Sequence[Array], lengths: list[int] | None
+    ) -> Any:
+        start = perf_counter()
+        schedule = self._model.schedule(x)
+        if schedule is not self._within_limits:
+            held = self._transport.input_bytes({"x": x}) + self._model.resident_bytes
+            self._transport.engine.memory_for(held, schedule.output_bytes, schedule.scratch_bytes)
+            self._within_limits = schedule
+        if state or lengths is not None:
+            schedule.check(state, lengths)
+        return self._transport.execute(settings, start, schedule.run, x, state, lengths)
+
+    def open_stream(self, settings: Settings, state: Sequence[Array]) -> "_LocalStream":
+        return _LocalStream(self._transport, Session(self._model, state))
+
+
+class _LocalStream:
+    def __init__(self, transport: LocalTransport, session: Session) -> None:
+        self._transport = transport
+        self._session: Session | None = session
+        self._turn = threading.Lock()
+
+    def send(self, settings: Settings, action: str, fields: Fields) -> Any:
+        start = perf_counter()
+        with self._turn:
+            session = self._session
+            if session is None or self._transport.closed:
+                raise StateLost("the stream is closed")
+            return self._transport.run_plan(
+                settings, start, fields, getattr(session, action)(**fields)
+            )
+
+    def close(self) -> None:
+        self._session = None

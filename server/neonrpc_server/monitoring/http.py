@@ -1,0 +1,88 @@
+"""The metrics port: read-only, with no user data and no authentication."""
+
+import socket
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+from importlib.resources import files
+from typing import Any
+
+from prometheus_client.exposition import choose_encoder
+
+from neonrpc import Error
+from neonrpc._address import Address
+
+from .metrics import Metrics
+
+_MAX_CONNECTIONS = 32
+_PAGE_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/charts.js": ("charts.js", "text/javascript"),
+}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: "MetricsServer"
+    timeout = 5
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+            self._send(encode(self.server.metrics.registry), content_type)
+        elif path in _PAGE_FILES:
+            name, content_type = _PAGE_FILES[path]
+            self._send(
+                files(__package__).joinpath(name).read_bytes(), f"{content_type}; charset=utf-8"
+            )
+        else:
+            self.send_error(404)
+
+    def _send(self, body: bytes, content_type: str) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", "default-src 'self'; img-src data:")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass
+
+
+class MetricsServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = True
+    request_queue_size = _MAX_CONNECTIONS
+
+    def __init__(self, address: Address, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        self._room = threading.Semaphore(_MAX_CONNECTIONS)
+        try:
+            super().__init__(address, _Handler)
+        except OSError as error:
+            raise Error(
+                f"cannot serve metrics on {address} (--metrics): {error.strerror}"
+            ) from None
+        self.address = str(address._replace(port=self.server_address[1]))
+        threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._room.acquire(blocking=False)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._room.release()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that hangs up is not worth a log line."""
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()

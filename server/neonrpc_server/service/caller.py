@@ -1,0 +1,66 @@
+"""The far end of one RPC, and what happens when it stalls or goes away."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from ..backend import native
+
+
+class Caller:
+    """Iterating gives the RPC's raw messages. Each must arrive, or leave, before `patience` ends."""
+
+    def __init__(self, requests: Iterator[bytes], rpc: Any, callers: "Callers") -> None:
+        self.rpc = rpc
+        self.context = native.Context(callers.threads)
+        self.ended = False
+        self.is_idle_stream = False
+        self.patience_ends = math.inf
+        self.bytes_received = 0
+        self._requests = requests
+        self._callers = callers
+        callers.active.add(self)
+        # gRPC calls back when the RPC ends for any reason, its deadline included.
+        if not rpc.add_callback(self._end):
+            self._end()
+
+    def _end(self) -> None:
+        self.ended = True
+        self.context.cancel()
+        self._callers.active.discard(self)
+
+    def has_ended(self) -> bool:
+        return self.ended or not self.rpc.is_active()
+
+    def expect_progress(self, seconds: float | None = None) -> None:
+        self.patience_ends = time.monotonic() + (seconds or self._callers.stall_seconds)
+
+    def read(self, seconds: float | None = None) -> bytes | None:
+        self.expect_progress(seconds)
+        try:
+            message = next(self._requests)
+        except (StopIteration, grpc.RpcError):
+            return None
+        finally:
+            self.patience_ends = math.inf
+        self.bytes_received += len(message)
+        return message
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.read, None)
+
+
+class Callers:
+    def __init__(self, threads: int, stall_seconds: float) -> None:
+        self.threads = threads
+        self.stall_seconds = stall_seconds
+        self.active: set[Caller] = set()
+
+    def cancel_stalled(self, idle_streams_too: bool = False) -> None:
+        now = time.monotonic()
+        for caller in self.active.copy():
+            if now > caller.patience_ends or (idle_streams_too and caller.is_idle_stream):
+                caller.rpc.cancel()
