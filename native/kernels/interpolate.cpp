@@ -21,11 +21,11 @@ struct Costs {
   }
 };
 
-// Pillow rounds between its passes, so their order shows. It goes down first only on a sliver.
+// Pillow rounds between its passes, so their order shows. This is the rule of Pillow 13.
 bool goes_down_first(const Resize& resize) {
   if (resize.rules.library == Library::kPillow) {
-    return resize.vertical.in > 100 * resize.horizontal.in &&
-           resize.vertical.out < resize.vertical.in;
+    const auto lost = [](const Axis& axis) { return double(axis.in) - double(axis.out); };
+    return lost(resize.vertical) > std::max(0.0, 2 * lost(resize.horizontal));
   }
   const Costs costs(resize);
   return costs.vertical_first < costs.horizontal_first;

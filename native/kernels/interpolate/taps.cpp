@@ -11,21 +11,13 @@ double step_of(const Axis& axis) {
   return axis.scale > 0 ? 1 / axis.scale : double(axis.in) / axis.out;
 }
 
-// ONNX's specification aligns corners with the output's length before it is rounded down.
-double aligned_step(const Axis& axis, Library library) {
-  if (axis.out == 1) return 0;
-  const double length =
-      library == Library::kOnnx && axis.scale > 0 ? axis.in * axis.scale : axis.out;
-  return (axis.in - 1) / (length - 1);
-}
-
 // The source position of each output in turn, rounded step by step as the chosen library does.
 class Positions {
  public:
   Positions(const Axis& axis, const ResizeRules& rules)
       : axis_(axis), rules_(rules), step_(step_of(axis)) {
     if (rules.coordinates == Coordinates::kAlignCorners) {
-      step_ = aligned_step(axis, rules.library);
+      step_ = axis.out == 1 ? 0 : double(axis.in - 1) / double(axis.out - 1);
     } else if (rules.library == Library::kOpenCv && axis.scale == 0) {
       step_ = 1 / (double(axis.out) / axis.in);
     } else if (rules.library == Library::kPaddle && axis.out == 1) {
@@ -76,7 +68,7 @@ class Positions {
   double aligned(double d) const {
     if (rules_.library == Library::kTorch && rules_.antialias) return scaled(d + 0.5) - 0.5;
     if (rules_.library != Library::kOnnx) return scaled(d);
-    if (axis_.scale > 0 || axis_.out == 1) return d * step_;
+    if (axis_.out == 1) return 0;
     return float(d) * float(axis_.in - 1) / float(axis_.out - 1);
   }
 
@@ -105,16 +97,17 @@ class Positions {
   size_t index_ = 0;
 };
 
-double round_position(double position, Rounding rounding) {
-  switch (rounding) {
+double round_position(double position, const ResizeRules& rules) {
+  const double tie = rules.library == Library::kOnnx ? 1e-6 : 0;  // onnxruntime's tolerance
+  switch (rules.rounding) {
     case Rounding::kFloor:
       return std::floor(position);
     case Rounding::kCeil:
       return std::ceil(position);
     case Rounding::kHalfDown:
-      return std::ceil(position - 0.5);
+      return std::ceil(position - 0.5 - tie);
     default:
-      return std::floor(position + 0.5);
+      return std::floor(position + 0.5 + tie);
   }
 }
 
@@ -154,8 +147,7 @@ Taps make_taps(const Axis& axis, const ResizeRules& rules) {
   const double last = double(axis.in - 1);
   const auto inside = [&](double index) { return uint32_t(std::clamp(index, 0.0, last)); };
   if (rules.filter == Filter::kNearest) {
-    for (uint32_t& source : taps.source)
-      source = inside(round_position(positions.next(), rules.rounding));
+    for (uint32_t& source : taps.source) source = inside(round_position(positions.next(), rules));
     return taps;
   }
 

@@ -49,7 +49,8 @@ struct Sinusoid {
  private:
   NEONRPC_INLINE static F32 finish(F32 r, F32 x) {
     const F32 square = r * r;
-    const F32 y = fma(polynomial(square, kSin) * square, r, r);
+    // Rounding can carry the sum just past 1.
+    const F32 y = at_least(at_most(fma(polynomial(square, kSin), square * r, r), 1), -1);
     return kCosine ? y : F32(U32(y) ^ U32(x) ^ U32(abs(x)));
   }
 };

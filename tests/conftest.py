@@ -1,0 +1,54 @@
+import zlib
+
+import pytest
+
+import neonrpc
+from arrays import Random
+from neonrpc_server import backend
+from servers import Server
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--in-process",
+        action="store_true",
+        help="use only neonrpc.local(), where no server can be started",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        servers = [] if metafunc.config.getoption("--in-process") else backend.available()
+        metafunc.parametrize("device", ["local", *servers], indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """This process, and then a real server on each back end. Three threads split work unevenly."""
+    if request.param == "local":
+        yield neonrpc.local(threads=3)
+        return
+    with (
+        Server("--threads", 3, env={"NEONRPC_BACKEND": request.param}) as server,
+        server.connect() as remote,
+    ):
+        assert remote.info().backend == request.param
+        yield remote
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def remote(server):
+    with server.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def random(request):
+    """Seeded by the test's name."""
+    return Random(zlib.crc32(request.node.name.encode()))

@@ -1,0 +1,116 @@
+"""Random GRU and LSTM nodes against onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import neonrpc
+from arrays import assert_close
+
+
+def make_model(nodes, feeds, stored):
+    inputs = [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
+        for name, array in feeds.items()
+    ]
+    outputs = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        for name in nodes[-1].output
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        inputs,
+        outputs,
+        [numpy_helper.from_array(array, name) for name, array in stored.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+
+
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_random_nodes(remote, random, kind, tmp_path):
+    is_lstm = kind == "LSTM"
+    for _ in range(50):
+        inputs, size, steps, batch = (random.between(1, most) for most in (30, 30, 6, 5))
+        direction = random.pick("forward", "reverse", "bidirectional")
+        sides, rows = 1 + (direction == "bidirectional"), (3 + is_lstm) * size
+        stored = {
+            "W": random(sides, rows, inputs, scale=0.2),
+            "R": random(sides, rows, size, scale=0.1),
+            "B": random(sides, 2 * rows, scale=0.2),
+        }
+        feeds = {
+            "X": random(steps, batch, inputs),
+            "lengths": np.int32([random.between(1, steps) for _ in range(batch)]),
+            "h": random(sides, batch, size),
+        }
+        names = ["X", "W", "R", "B", "lengths", "h"]
+        squashes = [random.pick("Tanh", "Relu", "Sigmoid") for _ in range(4)]
+        attributes = {
+            "activations": [
+                name
+                for side in range(sides)
+                for name in ["Sigmoid", *squashes[2 * side :][: 1 + is_lstm]]
+            ]
+        }
+        if is_lstm:
+            feeds["c"], stored["P"] = random(sides, batch, size), random(sides, 3 * size, scale=0.3)
+            names += ["c", "P"]
+        else:
+            attributes["linear_before_reset"] = random.pick(0, 1)
+        node = helper.make_node(
+            kind,
+            names,
+            ["y", "y_h", "y_c"][: 2 + is_lstm],
+            hidden_size=size,
+            direction=direction,
+            **attributes,
+        )
+        onnx.save(make_model([node], feeds, stored), tmp_path / "model.onnx")
+
+        expected_y, *expected_state = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+            None, feeds
+        )
+        model = remote.load(getattr(neonrpc, kind).from_onnx(tmp_path / "model.onnx"))
+        y, state = model(
+            feeds["X"], (feeds["h"], feeds["c"]) if is_lstm else feeds["h"], feeds["lengths"]
+        )
+        assert_close(y, expected_y.swapaxes(1, 2).reshape(steps, batch, -1))
+        assert_close(np.array(state if is_lstm else [state]), expected_state)
+
+
+WEIGHTS = {
+    "W": np.ones((1, 4, 1), np.float32),
+    "R": np.ones((1, 4, 1), np.float32),
+    "h": np.ones((1, 1, 1), np.float32),
+}
+
+
+def lstm(name="", inputs=("X", "W", "R"), **attributes):
+    return helper.make_node("LSTM", inputs, [f"y{name}"], name, hidden_size=1, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([lstm(clip=3.0)], "clip"),
+        ([lstm(input_forget=1)], "input_forget"),
+        ([lstm(activations=["HardSigmoid", "Tanh", "Tanh"])], "HardSigmoid"),
+        ([lstm(inputs=["X", "X", "R"])], "not a weight stored in the graph"),
+        ([lstm(inputs=["X", "W", "R", "", "", "h"])], "initial_h"),
+        ([lstm("first"), lstm("second")], "'first', 'second'"),
+        ([helper.make_node("Relu", ["X"], ["y"])], "no LSTM node"),
+    ],
+)
+def test_refuses_by_name(nodes, message):
+    with pytest.raises(neonrpc.InvalidArgument, match=message):
+        neonrpc.LSTM.from_onnx(make_model(nodes, {"X": WEIGHTS["h"]}, WEIGHTS))
+
+
+def test_a_node_is_chosen_by_name(remote):
+    model = make_model([lstm("first", clip=1.0), lstm("second")], {"X": WEIGHTS["h"]}, WEIGHTS)
+    assert remote.load(neonrpc.LSTM.from_onnx(model, "second"))([[0]])[0] == 0
