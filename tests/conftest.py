@@ -14,6 +14,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="use only neonrpc.local(), where no server can be started",
     )
+    parser.addoption("--half", type=int, choices=[0, 1], help="run every other test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--half") is not None:
+        items[:] = items[config.getoption("--half") :: 2]
 
 
 def pytest_generate_tests(metafunc):

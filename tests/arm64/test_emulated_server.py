@@ -1,0 +1,71 @@
+"""A client on this machine against the aarch64 wheel under QEMU."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import neonrpc
+from arrays import assert_close, assert_same_bits
+from neonrpc._cli import demo
+from neonrpc_server.operators.functions import ARITY
+from servers import Server
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module", params=["cortex-a76", "cortex-a72"])
+def board(request):
+    command = [ROOT / "scripts/arm64_python.sh", "-m", "neonrpc", "serve"]
+    with (
+        Server(command=command, env={"QEMU_CPU": request.param}, startup=120) as server,
+        server.connect(timeout=120) as device,
+    ):
+        yield device
+
+
+def test_the_back_end_is_neon(board):
+    assert (board.info().backend, board.info().machine) == ("neon", "aarch64")
+
+
+@pytest.mark.parametrize("name", ARITY)
+def test_elementwise_bits_are_the_hosts(board, name, random):
+    special = np.float32([0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan, 1e-42, 88.5, -100])
+    operands = [
+        np.concatenate(
+            [
+                random.any_floats(60_000),
+                random(60_000, scale=8),
+                random.generator.choice(special, 9000),
+            ]
+        )
+        for _ in range(ARITY[name])
+    ]
+    assert_same_bits(getattr(board, name)(*operands), getattr(neonrpc.local(), name)(*operands))
+
+
+def test_every_family_answers(board, random):
+    assert demo.report(board, random.bytes(300, 400, 3))
+
+
+def test_a_model_streams(board, random):
+    chain, x = (
+        neonrpc.Sequential(
+            neonrpc.Dense(random(9, 20)), random.gru(20, 33), random.lstm(33, 8), neonrpc.Softmax()
+        ),
+        random(5, 9),
+    )
+    with board.load(chain).stream() as stream:
+        assert_close(stream.feed(x), neonrpc.local().load(chain)(x)[0], 1e-6)
+
+
+def test_modules_load_on_boards_with_large_pages():
+    modules = list((ROOT / "build/arm64/release/site/neonrpc_server").glob("*.so"))
+    assert len(modules) == 2
+    for module in modules:
+        headers = subprocess.check_output(
+            ["readelf", "--program-headers", "--wide", module], text=True
+        )
+        assert set(re.findall(r"LOAD .* (0x\w+)$", headers, re.MULTILINE)) == {"0x10000"}

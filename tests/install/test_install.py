@@ -1,0 +1,79 @@
+"""Each way of installing, into a fresh environment outside the checkout."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(*command, cwd=None, env=None):
+    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(folder, *requirements):
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "env/bin/python",
+        "install",
+        "--no-compile",
+        *requirements,
+        cwd=folder,
+    )
+    return folder / "env/bin"
+
+
+def sdist(folder):
+    build = f"from scikit_build_core.build import build_sdist; build_sdist({str(folder)!r})"
+    run(ROOT / "build/env/build/bin/python", "-c", build, cwd=ROOT)
+    return next(folder.glob("*.tar.gz"))
+
+
+SOURCES = {
+    "sdist": sdist,
+    "git": lambda folder: f"git+{ROOT.as_uri()}",
+    "wheel": lambda folder: next((ROOT / "build/wheel").glob("*.whl")),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_demo_works(source, tmp_path):
+    scripts = install(tmp_path, SOURCES[source](tmp_path))
+    assert run(scripts / "neonrpc", "demo", cwd=tmp_path).count(" ok\n") == 4
+
+
+THIN_CLIENT = """
+import sys, numpy as np, neonrpc
+with neonrpc.connect(sys.argv[1]) as device:
+    assert (device.neg(np.ones((3, 640, 640))) == -1).all()
+    gru = neonrpc.GRU(np.ones((3, 1)), np.ones((3, 1)), gate_order="zrn", reset_after=True)
+    with device.load(gru).stream() as stream:
+        assert stream.step([0]) == 0
+try:
+    neonrpc.local()
+except neonrpc.Error as error:
+    print(error)
+"""
+
+
+def test_the_thin_client_works_on_its_oldest_dependencies(server, tmp_path, monkeypatch):
+    declared = re.search(
+        r"^dependencies = (.*)", (ROOT / "client/pyproject.toml").read_text(), re.MULTILINE
+    )[1]
+    oldest = [requirement.replace(">=", "==") for requirement in re.findall(r'"(.*?)"', declared)]
+    assert len(oldest) == 3
+    for compiler in ("CC", "CXX"):
+        monkeypatch.setenv(compiler, "false")
+    scripts = install(tmp_path, ROOT / "client", *oldest)
+    assert "only the thin client" in run(scripts / "python", "-c", THIN_CLIENT, server.address)
+    assert "back end" in run(scripts / "neonrpc", "info", server.address)

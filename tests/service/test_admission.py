@@ -1,0 +1,150 @@
+"""The memory budget, the queue, resident models and streams."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import neonrpc
+from raw import Upload
+from servers import SERVING, Server, wait_for
+from slow import slow_layer
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def small():
+    with Server("--memory-budget", "32MiB", "--max-streams", 6, "--threads", 1) as server:
+        yield server
+        wait_for(server.is_idle)
+
+
+def floats(size):
+    return np.ones(size // 4, np.float32)
+
+
+def test_what_can_never_fit_is_refused_at_once(small):
+    with small.connect() as device:
+        with pytest.raises(
+            neonrpc.LimitExceeded, match=r"needs 34 MiB.*32 MiB \(--memory-budget\)"
+        ):
+            device.neg(floats(17 * MIB))
+        assert device.neg(floats(16 * MIB))[-1] == -1
+
+
+def test_a_call_waits_for_room_while_small_ones_pass(small):
+    with small.channel() as channel, small.connect() as device, ThreadPoolExecutor(1) as pool:
+        with Upload(channel, 12 * MIB):
+            wait_for(lambda: small.metric("memory_used_bytes") == 24 * MIB)
+            waiting = pool.submit(lambda: (device.neg(floats(8 * MIB)), device.last_timing))
+            wait_for(lambda: small.metric("calls_waiting") == 1)
+            assert device.neg(1) == -1
+            with pytest.raises(neonrpc.DeadlineExceeded):
+                device.with_options(timeout=0.3).neg(floats(8 * MIB))
+            wait_for(lambda: small.metric("calls_waiting") == 1)
+        result, timing = waiting.result()
+        assert (result == -1).all()
+        assert timing.queue > timing.compute
+
+
+def test_a_full_queue_is_overloaded_but_streams_and_health_go_on(small, random):
+    with small.channel() as channel, small.connect() as device, ExitStack() as stack:
+        limits = device.info().limits
+        stream = stack.enter_context(device.load(random.gru(3, 4)).stream())
+        for _ in range(limits["max_calls"] + limits["max_waiting"]):
+            stack.enter_context(Upload(channel, 1024))
+        wait_for(lambda: small.metric("calls_waiting") == limits["max_waiting"])
+        with pytest.raises(neonrpc.Overloaded, match="queue is full"):
+            device.neg(1)
+        assert stream.step(random(3)).shape == (4,)
+        assert small.health() == SERVING
+
+
+def test_waiting_and_stalling_both_end(small):
+    with (
+        small.channel() as channel,
+        small.connect() as device,
+        Upload(channel, 15 * MIB) as stalled,
+    ):
+        wait_for(lambda: small.metric("calls_in_flight") == 1)
+        with pytest.raises(neonrpc.Overloaded, match="has waited"):
+            device.neg(floats(8 * MIB))
+        assert stalled.call.code().name == "CANCELLED"
+        assert device.neg(floats(8 * MIB))[0] == -1
+
+
+def test_an_evicted_model_is_sent_again_and_one_in_use_stays(small, random):
+    weights, x = random(6, 1024, 1500), random(1024)
+    with small.connect() as device, device.load(random.gru(3, 4)).stream() as stream:
+        models = [device.load(neonrpc.Dense(weight)) for weight in weights]
+        expected = [neonrpc.local().dense(x, weight) for weight in weights]
+        weights[:] = 0
+        assert small.metric("model_evictions_total") >= 2
+        np.testing.assert_array_equal([model(x) for model in models], expected)
+        assert small.metric("model_misses_total") >= 2
+        assert stream.step(random(3)).shape == (4,)
+        assert small.metric("memory_used_bytes") <= 32 * MIB
+
+
+def test_equal_models_are_kept_once(small):
+    with small.connect() as first, small.connect() as second:
+        for device, activation in [(first, "relu"), (second, "ReLU"), (second, "tanh")]:
+            device.load(neonrpc.Dense(np.eye(3), activation=activation))
+    assert small.metric("models_resident") == 2
+
+
+def test_streams_are_capped_and_idle_ones_starve_nobody(small, random):
+    with small.connect() as device, ExitStack() as stack:
+        model = device.load(random.gru(3, 4))
+        streams = [stack.enter_context(model.stream()) for _ in range(6)]
+        with pytest.raises(neonrpc.Overloaded, match="--max-streams"):
+            model.stream()
+        assert (device.neg(1), small.health()) == (-1, SERVING)
+        streams[0].close()
+        wait_for(lambda: small.metric("streams_open") == 5)
+        model.stream()  # dropped without being closed
+        wait_for(lambda: small.metric("streams_open") == 5)
+
+
+def test_a_streams_state_is_on_the_budget(small, random):
+    with small.connect() as device, device.load(random.gru(1, 8)).stream() as stream:
+        wait_for(lambda: small.metric("streams_open"))
+        before = small.metric("memory_used_bytes")
+        stream.step(random(65536, 1))
+        wait_for(lambda: small.metric("memory_used_bytes") == before + 2 * MIB)
+        with pytest.raises(neonrpc.LimitExceeded):
+            stream.feed(random(16, 65536, 1))
+        assert stream.state.shape == (1, 65536, 8)
+
+
+def test_an_idle_stream_expires(random):
+    with (
+        Server("--stream-idle", 1) as server,
+        server.connect() as device,
+        device.load(random.gru(3, 4)).stream() as stream,
+    ):
+        wait_for(server.is_idle)
+        with pytest.raises(neonrpc.StateLost, match="idle"):
+            stream.step(random(3))
+
+
+def test_long_work_holds_up_nobody_and_stops_at_its_deadline(random):
+    layer, x = slow_layer(random)
+    with Server() as server, server.connect() as device, ThreadPoolExecutor(1) as pool:
+        model = device.with_options(timeout=3).load(layer)
+        long_call = pool.submit(model, x)
+        wait_for(lambda: server.metric("calls_in_flight") == 1)
+        with device.load(random.gru(3, 4)).stream() as stream:
+            assert stream.step(random(3)).shape == (4,)
+        assert server.health() == SERVING
+        assert not long_call.done()
+        with pytest.raises(neonrpc.DeadlineExceeded):
+            long_call.result()
+        with model.stream() as stream:
+            with pytest.raises(neonrpc.DeadlineExceeded):
+                stream.feed(x)
+            with pytest.raises(neonrpc.StateLost, match="timed out"):
+                stream.step(x[0])
+        wait_for(server.is_idle, 5)

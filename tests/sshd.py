@@ -1,0 +1,48 @@
+"""OpenSSH's server on loopback, and an `ssh` whose config calls it "board"."""
+
+import getpass
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from servers import accepts, free_port, wait_for
+
+
+@contextmanager
+def ssh_board(folder, monkeypatch, remote_path=None):
+    for key in ("host", "user"):
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
+        )
+    port = free_port()
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"PidFile none\nStrictModes no\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+        + (
+            f'ForceCommand PATH={remote_path} /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
+            if remote_path
+            else ""
+        )
+    )
+    (folder / "ssh_config").write_text(
+        f"Host board\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
+        f"IdentitiesOnly yes\nUserKnownHostsFile {folder}/known\nStrictHostKeyChecking no\nLogLevel ERROR\nBatchMode yes\n"
+    )
+    # ssh finds its config through the password file, not $HOME, so a wrapper points it here.
+    (folder / "bin").mkdir()
+    (folder / "bin/ssh").write_text(
+        f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"\n'
+    )
+    (folder / "bin/ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    with subprocess.Popen(
+        ["/usr/sbin/sshd", "-D", "-f", folder / "sshd_config", "-E", folder / "log"]
+    ) as sshd:
+        try:
+            wait_for(lambda: accepts(port))
+            yield folder / "log"
+        finally:
+            sshd.terminate()
