@@ -1,0 +1,151 @@
+"""Race neonrpc.local(threads=1) against its peers, then check threading and scaling."""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import neonrpc
+import workloads
+from measure import Targets, spare_everyone_page_faults, take_turns
+from neonrpc._cli.display import describe, duration, print_table
+from neonrpc_server.backend import native
+from workloads import Workload
+
+LARGE = ("GRU T=50", "dense 256", "conv")  # these must gain from a second thread
+# Each at a size that is past the caches, and given a factor on its work.
+SCALED: list[Callable[[int], Workload]] = [
+    lambda factor: workloads.recurrent("GRU", 500 * factor, 16, 256),
+    lambda factor: workloads.function("exp", factor * 10**7),
+    lambda factor: workloads.expression(factor * 4 * 10**6),
+    lambda factor: workloads.resize_planes("bilinear", (12 * factor, 720, 1280), (416, 416)),
+    lambda factor: workloads.dense(4096 * factor, 1024, 1024),
+    lambda factor: workloads.winograd(640 * factor, 640),
+    lambda factor: workloads.convolution(64, 256 * factor, 256),
+]
+
+
+def peak_flops() -> float:
+    spin = partial(native.spin_fma, native.Context(1), 1e8)
+    return float(spin() / take_turns({"": spin})[""])
+
+
+def read_rate(size: int) -> float:
+    """Bytes a second from a working set of this size, wherever in the caches that lands."""
+    values, passes = native.to_floats(np.zeros(size // 4, np.uint8)), max((8 << 20) // size, 1)
+    return (
+        size
+        * passes
+        / take_turns({"": partial(native.stream_read, native.Context(1), values, passes)}, 3)[""]
+    )
+
+
+def race(chosen: list[Workload]) -> dict[str, float]:
+    peak = peak_flops()
+    rates = ", ".join(
+        f"{read_rate(size << 10) / 1e9:.0f} GB/s from {size} KiB" for size in (256, 4096, 262144)
+    )
+    print(f"One core: {peak / 1e9:.0f} GFLOP/s; reads {rates}\n")
+    rows, speedups = [], {}
+    for workload in chosen:
+        ours = workload.ours(neonrpc.local(threads=1))
+        rivals = {name: set_up() for name, set_up in workload.peers.items()}
+        for name, run in rivals.items():
+            workload.check(name, ours(), run())
+        times = take_turns({"neonrpc": ours} | rivals)
+        own, best = times.pop("neonrpc"), min(times, key=lambda name: times[name])
+        speedups[workload.name] = times[best] / own
+        floors = {
+            "FMA": workload.flops / peak,
+            "reads": workload.moved_bytes / read_rate(workload.moved_bytes),
+        }
+        limit = max(floors, key=lambda name: floors[name])
+        rows.append(
+            (
+                workload.name,
+                duration(own),
+                best,
+                duration(times[best]),
+                f"{times[best] / own:.2f}x",
+                f"{floors[limit] / own:.0%} of {limit}",
+            )
+        )
+    print_table(
+        ("workload", "neonrpc", "fastest peer", "its time", "speed-up", "share of limit"), rows
+    )
+    return speedups
+
+
+def check_threads(chosen: list[Workload], targets: Targets) -> None:
+    gains = {}
+    for workload in chosen:
+        times = take_turns(
+            {str(count): workload.ours(neonrpc.local(count)) for count in (1, 2)}, rounds=15
+        )
+        gains[workload.name] = times["1"] / times["2"]
+        if workload.name.startswith(LARGE):
+            targets.at_least(f"gain from two threads, {workload.name}", gains[workload.name], 1.6)
+    worst = min(gains, key=lambda name: gains[name])
+    # Below the threshold for threads both sides run the same code, so only noise is allowed for.
+    targets.at_least(f"least gain from two threads, {worst}", gains[worst], 0.97)
+
+
+def check_scaling(targets: Targets) -> None:
+    for make in SCALED:
+        small, large = make(1), make(10)
+        times = take_turns(
+            {"small": small.ours(neonrpc.local(1)), "large": large.ours(neonrpc.local(1))}, rounds=3
+        )
+        targets.at_most(f"time for ten times {small.name}", times["large"] / times["small"], 12)
+
+
+def plot(speedups: dict[str, float], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 6.5), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(
+        axes.barh(list(speedups), list(speedups.values()), color="#2f6fb0"), fmt="%.2f", padding=3
+    )
+    axes.axvline(1, color="#444", linewidth=1)
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    info = neonrpc.local().info()
+    axes.set_xlabel(f"speed over the fastest peer, on one thread ({info.cpu}, {info.backend})")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", default="", help="race just the workloads whose name has this text"
+    )
+    parser.add_argument("--shift", type=int, default=0, help="race with this added to the sizes")
+    parser.add_argument("--plot", type=Path, help="where to draw the speed-ups")
+    options = parser.parse_args()
+    spare_everyone_page_faults()
+    print(describe(neonrpc.local(1).info()))
+    chosen = [
+        workload
+        for make in workloads.suite(options.shift)
+        if options.only in (workload := make()).name
+    ]
+    speedups, targets = race(chosen), Targets()
+    print()
+    targets.at_least("geometric mean speed-up", statistics.geometric_mean(speedups.values()), 1.6)
+    targets.at_least("least speed-up", min(speedups.values()), 0.95)
+    if options.plot:
+        plot(speedups, options.plot)
+    if not options.only and not options.shift:
+        check_threads(chosen, targets)
+        check_scaling(targets)
+    return int(targets.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+"""`neonrpc serve` in a process of its own, on loopback, with its metrics on. Linux only."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class ServerProcess:
+    def __init__(self, *flags: str) -> None:
+        command = [
+            sys.executable,
+            "-m",
+            "neonrpc",
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--metrics",
+            "127.0.0.1:0",
+            *flags,
+        ]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
+        assert self.process.stderr
+        started = json.loads(self.process.stderr.readline())
+        self.address: str = started["address"]
+        self.metrics_address: str = started["metrics"]
+
+    def status(self, field: str) -> int:
+        """A field of /proc/PID/status. Sizes are in bytes."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        number, unit = re.findall(rf"^{field}:\s+(\d+)( kB)?", text, re.MULTILINE)[0]
+        return int(number) * (1024 if unit else 1)
+
+    def __enter__(self) -> "ServerProcess":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.process.terminate()
+        self.log = self.process.communicate()[1].decode()
