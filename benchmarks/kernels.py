@@ -20,7 +20,7 @@ LARGE = ("GRU T=50", "dense 256", "conv")  # these must gain from a second threa
 # Each at a size that is past the caches, and given a factor on its work.
 SCALED: list[Callable[[int], Workload]] = [
     lambda factor: workloads.recurrent("GRU", 500 * factor, 16, 256),
-    lambda factor: workloads.function("exp", factor * 10**7),
+    lambda factor: workloads.function("exp", factor * 6 * 10**6),
     lambda factor: workloads.expression(factor * 4 * 10**6),
     lambda factor: workloads.resize_planes("bilinear", (12 * factor, 720, 1280), (416, 416)),
     lambda factor: workloads.dense(4096 * factor, 1024, 1024),

@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 
@@ -29,9 +30,7 @@ def take_turns(
                 run()
                 stamps.append(time.perf_counter())
             medians[name].append(
-                statistics.median(
-                    after - before for before, after in zip(stamps, stamps[1:], strict=False)
-                )
+                statistics.median(after - before for before, after in pairwise(stamps))
             )
     return {name: statistics.median(times) for name, times in medians.items()}
 

@@ -1,4 +1,4 @@
-"""The workloads, each with every peer that can run it. All are called from Python on NumPy arrays."""
+"""The workloads, each with every peer that can run it, called from Python on NumPy arrays."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -85,9 +85,8 @@ def function(name: str, count: int) -> Workload:
     x = normal(count, scale=3)
     operands = {"log": [np.abs(x) + 0.01], "pow": [np.abs(x) + 0.01, x[::-1] / 2]}.get(name, [x])
     feeds = dict(zip("ab", operands, strict=False))
-    by_numpy = {"pow": np.power, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}.get(name) or getattr(
-        np, name
-    )
+    spelled_out: dict[str, Any] = {"pow": np.power, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+    by_numpy = spelled_out.get(name) or getattr(np, name)
     rivals: dict[str, SetUp] = {
         "onnxruntime": partial(peers.onnxruntime, [(name.title(), list(feeds), ["y"], {})], feeds),
         "torch": partial(

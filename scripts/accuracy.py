@@ -1,4 +1,4 @@
-"""Sweep every float32 through each unary function, sample pow densely, and print the worst errors."""
+"""Sweep every float32 through each unary function, sample pow, and print the worst errors."""
 
 import argparse
 import sys

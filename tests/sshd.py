@@ -17,8 +17,10 @@ def ssh_board(folder, monkeypatch, remote_path=None):
         )
     port = free_port()
     (folder / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
-        f"PidFile none\nStrictModes no\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\n"
+        f"AuthorizedKeysFile {folder}/user.pub\n"
+        "PidFile none\nStrictModes no\nUsePAM yes\nPasswordAuthentication no\n"
+        "KbdInteractiveAuthentication no\n"
         + (
             f'ForceCommand PATH={remote_path} /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
             if remote_path
@@ -26,8 +28,10 @@ def ssh_board(folder, monkeypatch, remote_path=None):
         )
     )
     (folder / "ssh_config").write_text(
-        f"Host board\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
-        f"IdentitiesOnly yes\nUserKnownHostsFile {folder}/known\nStrictHostKeyChecking no\nLogLevel ERROR\nBatchMode yes\n"
+        f"Host board\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\n"
+        f"IdentityFile {folder}/user\n"
+        f"IdentitiesOnly yes\nUserKnownHostsFile {folder}/known\nStrictHostKeyChecking no\n"
+        "LogLevel ERROR\nBatchMode yes\n"
     )
     # ssh finds its config through the password file, not $HOME, so a wrapper points it here.
     (folder / "bin").mkdir()

@@ -57,7 +57,8 @@ class CertificateFolder:
             )
         except ssl.SSLError:
             raise InvalidArgument(
-                f"{certificate} and {key} in {self.path} are not a PEM certificate and its unencrypted key"
+                f"{certificate} and {key} in {self.path} are not a PEM certificate and its "
+                "unencrypted key"
             ) from None
         return pair
 
@@ -66,5 +67,6 @@ class CertificateFolder:
             return (self.path / file).read_bytes()
         except OSError as error:
             raise InvalidArgument(
-                f"cannot read {self.path / file}: {error.strerror}; `neonrpc certs HOST` writes such a folder"
+                f"cannot read {self.path / file}: {error.strerror}; "
+                "`neonrpc certs HOST` writes such a folder"
             ) from None

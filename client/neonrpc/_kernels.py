@@ -108,7 +108,7 @@ class Kernels(ABC, Generic[One, Several]):
         return self._one("elementwise", {"function": "fma", "operands": operands})
 
     def evaluate(self, text: str, /, **variables: ArrayLike) -> One:
-        """Arithmetic over the elementwise functions, like "a*exp(-b*b)", in one pass over memory."""
+        """Arithmetic over the elementwise functions, like "a*exp(-b*b)", in a single pass."""
         named = [
             {"name": name, "value": as_tensor(name, value)} for name, value in variables.items()
         ]

@@ -31,7 +31,8 @@ class StateLayout:
             return _flatten_one("state", state, self.is_lstm[0])
         if not isinstance(state, list | tuple) or len(state) != count:
             raise InvalidArgument(
-                f"state must be a list with one entry for each of the chain's {count} recurrent layers"
+                f"state must be a list with one entry for each of the chain's {count} recurrent "
+                "layers"
             )
         return [
             array

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .operators import KERNELS
 from .operators.plan import Plan
 from .session import Session
 
+T = TypeVar("T")
 _VARIABLES = {
     "memory_budget_bytes": "NEONRPC_MEMORY_BUDGET",
     "max_tensor_bytes": "NEONRPC_MAX_TENSOR",
@@ -74,13 +75,15 @@ class LocalTransport:
                     total += self.input_bytes(item)
         return total
 
-    def run_plan(self, settings: Settings, start: float, fields: Fields, plan: Plan) -> Any:
+    def run_plan(
+        self, settings: Settings, start: float, fields: Fields, plan: Plan
+    ) -> Sequence[Array]:
         self.engine.memory_for(self.input_bytes(fields), plan.output_bytes, plan.scratch_bytes)
         return self.execute(settings, start, plan.run)
 
     def execute(
-        self, settings: Settings, start: float, run: Callable[..., Any], *arguments: Any
-    ) -> Any:
+        self, settings: Settings, start: float, run: Callable[..., T], *arguments: Any
+    ) -> T:
         if self.closed:
             raise Unavailable("the device is closed")
         timeout = settings.timeout

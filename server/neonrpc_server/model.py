@@ -161,7 +161,7 @@ class Schedule:
 def is_same_state(given: Shape, wanted: Shape) -> bool:
     """A state may leave out its axis of cells or of the batch when that has one entry."""
     cells, batch, size = wanted[0], math.prod(wanted[1:-1]), wanted[-1]
-    forms = [(cells, batch, size)]
+    forms: list[Shape] = [(cells, batch, size)]
     forms += [(cells, size)] if batch == 1 else []
     forms += [(batch, size)] if cells == 1 else []
     forms += [(size,)] if cells == batch == 1 else []

@@ -37,7 +37,10 @@ def test_choices_are_those_of_the_proto(choices, enum):
 
 
 def test_local_needs_no_socket_and_no_protobuf():
-    script = "import sys, neonrpc; neonrpc.local().exp(1); print({'grpc', 'google.protobuf'} & set(sys.modules))"
+    script = (
+        "import sys, neonrpc; neonrpc.local().exp(1); "
+        "print({'grpc', 'google.protobuf'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

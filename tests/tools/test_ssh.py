@@ -35,7 +35,10 @@ def test_calls_go_through_and_nothing_is_left(log, server, tmp_path, random):
 
 def test_ssh_ends_with_a_killed_client(log, server, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", "/tmp")
-    script = f"import neonrpc; d = neonrpc.connect('ssh://board/{server.port}'); print(d.neg(1), flush=True); input()"
+    script = (
+        f"import neonrpc; d = neonrpc.connect('ssh://board/{server.port}'); print(d.neg(1), "
+        "flush=True); input()"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as client:

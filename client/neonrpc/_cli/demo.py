@@ -35,9 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _rings() -> Array:
     y, x, channel = np.ogrid[:720, :1280, :3]
-    return (127.5 + 127.5 * np.sin(np.hypot(y - 360, x - 640) ** 2 / 4000 + channel)).astype(
-        np.uint8
-    )
+    waves: Array = np.sin(np.hypot(y - 360, x - 640) ** 2 / 4000 + channel)
+    return (127.5 + 127.5 * waves).astype(np.uint8)
 
 
 def _calls(device: Device, image: Array) -> Iterator[_Call]:

@@ -21,4 +21,6 @@ def duration(seconds: float) -> str:
 
 
 def describe(info: Info) -> str:
-    return f"neonrpc {info.version} on {info.cpu}, {info.machine}: back end {info.backend}, {info.threads} threads"
+    threads = f"{info.threads} thread{'s' * (info.threads != 1)}"
+    machine = f"{info.cpu}, {info.machine}"
+    return f"neonrpc {info.version} on {machine}: back end {info.backend}, {threads}"

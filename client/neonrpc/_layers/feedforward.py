@@ -120,7 +120,7 @@ class Interpolate(Layer):
 
 
 class Crop(Layer):
-    """Keeps `size`, which is (height, width), from `offset`, which is (top, left), or the centre."""
+    """Keeps `size` (height, width) from `offset` (top, left), or from the centre."""
 
     def __init__(
         self,

@@ -19,7 +19,8 @@ def read_keras(
     arrays = options.several("weights", weights, as_tensor)
     if len(arrays) not in (2, 3, 4, 6):
         raise InvalidArgument(
-            f"weights has {len(arrays)} arrays; expected kernel, recurrent kernel and perhaps bias, "
+            f"weights has {len(arrays)} arrays; expected kernel, "
+            "recurrent kernel and perhaps bias, "
             "or twice that for a Bidirectional layer"
         )
     half = len(arrays) // 2

@@ -187,5 +187,6 @@ def _refuse_stored_inputs(graph: _Graph, inputs: dict[str, str]) -> None:
             continue
         if stored is not None and np.any(stored):
             raise InvalidArgument(
-                f"the graph stores the node's {role}; remove it, and pass it to each call as {argument}="
+                f"the graph stores the node's {role}; remove it, "
+                f"and pass it to each call as {argument}="
             )

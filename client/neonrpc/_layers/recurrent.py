@@ -53,7 +53,8 @@ def _both_directions(arrays: Fields) -> list[Fields]:
             array = as_tensor(name, value)
             if array.shape[:1] != (2,):
                 raise InvalidArgument(
-                    f"{name} has shape {array.shape}; a bidirectional layer needs a leading axis of 2"
+                    f"{name} has shape {array.shape}; a bidirectional layer needs a leading axis "
+                    "of 2"
                 )
             sides[0][name], sides[1][name] = array
     return sides

@@ -31,7 +31,8 @@ class TorchWeights:
         if name not in self.left:
             similar = [key for key in self._keys if name.removesuffix("_l0") in key] or self._keys
             raise InvalidArgument(
-                f"state_dict has no key {self._prefix + name!r}; check the prefix against its keys: {', '.join(similar[:6])}"
+                f"state_dict has no key {self._prefix + name!r}; "
+                f"check the prefix against its keys: {', '.join(similar[:6])}"
             )
         self.left.remove(name)
         return as_tensor(self._prefix + name, self._state_dict[self._prefix + name])

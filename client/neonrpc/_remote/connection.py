@@ -1,4 +1,4 @@
-"""One channel: opened on first use, retried while it reconnects, and never leaking gRPC's errors."""
+"""One channel: opened on first use, retried while it reconnects, hiding gRPC's errors."""
 
 import threading
 import time

@@ -55,7 +55,8 @@ class Endpoint:
         if token is not None:
             if tls is None and not all(address.is_loopback() for address in self._addresses):
                 raise InvalidArgument(
-                    f"a token would reach {self.name} in clear text; give tls= as well, or use ssh://"
+                    f"a token would reach {self.name} in clear text; give tls= as well, "
+                    "or use ssh://"
                 )
             self.metadata = (("authorization", f"Bearer {clean_token('token', token)}"),)
 
@@ -95,7 +96,10 @@ class Endpoint:
         if self.tunnel and self.tunnel.complaint:
             cause = f"ssh says: {self.tunnel.complaint}"
         elif "refused" in lowered or "no such file" in lowered:
-            cause = "nothing is listening there. Is `neonrpc serve` running, with a --listen that you can reach?"
+            cause = (
+                "nothing is listening there. Is `neonrpc serve` running, "
+                "with a --listen that you can reach?"
+            )
         elif "resol" in lowered or "dns" in lowered:
             cause = "the name is not known on this network"
         elif "stopping" in lowered:
@@ -105,7 +109,10 @@ class Endpoint:
                 "the connection failed or was closed. If the server uses TLS, give tls= (--tls-dir)"
             )
         else:
-            cause = "the connection or its TLS handshake failed. Both ends need the same certificates, made for this host name"
+            cause = (
+                "the connection or its TLS handshake failed. "
+                "Both ends need the same certificates, made for this host name"
+            )
         return Unavailable(f"cannot reach {self.name}: {cause} [{' '.join(details.split()):.300}]")
 
 

@@ -69,7 +69,8 @@ class RemoteStream:
                     self._end("a step timed out")
                     raise self._connection.too_slow(settings) from None
                 self._end(
-                    f"the server stopped, went away or found it idle for too long [{self._call.details() or type(failure).__name__}]"
+                    "the server stopped, went away or found it idle for too long "
+                    f"[{self._call.details() or type(failure).__name__}]"
                 )
                 raise self._lost() from None
             except BaseException:

@@ -9,7 +9,7 @@ from .._tensors import Array
 
 
 def sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))  # type: ignore[no-any-return]
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:
@@ -19,7 +19,9 @@ def fma(a: Array, b: Array, c: Array) -> Array:
     part = total - product
     lost = (product - (total - part)) + (c - part)
     even = np.asarray(total).view(np.int64) & 1 == 0
-    return np.where(even & (np.abs(lost) > 0), np.nextafter(total, lost * np.inf), total)
+    return np.asarray(
+        np.where(even & (np.abs(lost) > 0), np.nextafter(total, lost * np.inf), total)
+    )
 
 
 # Each function with its bound in ULP; 0 means correctly rounded.
@@ -46,7 +48,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], float]] = {
 ACTIVATIONS: dict[str, Callable[[Array], Any]] = {"identity": lambda x: x} | {
     name: FUNCTIONS[name][0] for name in ("sigmoid", "tanh", "relu")
 }
-_WINOGRAD_POINTS = {2: [1], 4: [1, 2], 6: [1, 2, 0.5]}
+_WINOGRAD_POINTS: dict[int, list[float]] = {2: [1], 4: [1, 2], 6: [1, 2, 0.5]}
 _WINOGRAD_SCALES = {2: [1, 1 / 2], 4: [1 / 4, -1 / 6, 1 / 24], 6: [1, -2 / 9, 1 / 90, 32 / 45]}
 
 
@@ -141,10 +143,9 @@ def resize_matrix(
     index = np.arange(size)
     step = (length - 1) / max(size - 1, 1) if align_corners else length / size
     if mode == "nearest":
-        position = (index.astype(np.float32) * np.float32(step)).astype(
-            np.float64
-        ) + 0.5 * align_corners
-        return np.eye(length)[np.minimum(position.astype(int), length - 1)]
+        (place,) = wide(index.astype(np.float32) * np.float32(step))
+        nearest = np.minimum((place + 0.5 * align_corners).astype(int), length - 1)
+        return np.asarray(np.eye(length)[nearest])
     position = index * step if align_corners else (index + 0.5) * step - 0.5
     taps = np.arange(length) if antialias else np.arange(-3, length + 3)
     x = np.abs(taps - position[:, None]) / (max(length / size, 1) if antialias else 1)
@@ -190,8 +191,8 @@ def conv2d(
 ) -> Array:
     """`padding` is a number or ((top, bottom), (left, right))."""
     padded = np.pad(wide(x)[0], [(0, 0), (0, 0), *np.broadcast_to(padding, (2, 2))])
-    patches = np.lib.stride_tricks.sliding_window_view(padded, weight.shape[2:], (2, 3))  # type: ignore[call-overload]
-    result = (
+    patches = np.lib.stride_tricks.sliding_window_view(padded, weight.shape[2:], (2, 3))
+    result: Array = (
         np.tensordot(patches[:, :, :: stride[0], :: stride[1]], weight, ((1, 4, 5), (1, 2, 3)))
         + bias
     )

@@ -16,7 +16,11 @@ from .._tensors import FLOAT32, UINT8, Array, check_rank
 from .._transport import Fields
 from .methods import INLINE_BYTES, messages
 
-_DTYPES = {0: FLOAT32, messages.DATA_TYPE_FLOAT32: FLOAT32, messages.DATA_TYPE_UINT8: UINT8}
+_DTYPES: dict[int, np.dtype[Any]] = {
+    0: FLOAT32,
+    messages.DATA_TYPE_FLOAT32: FLOAT32,
+    messages.DATA_TYPE_UINT8: UINT8,
+}
 _MAY_BE_UINT8 = {"InterpolateRequest.x", "RunRequest.x", "Feed.x", "Result.outputs"}
 _MAX_ITEMS = 4096  # in a repeated field of messages, each of which costs Python time
 

@@ -24,9 +24,8 @@ from ..service.budget import Budget
 from .sensors import Sensors
 
 # In seconds, from 10 µs to 30 s.
-_BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)][:-1] + [
-    math.inf
-]
+_BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
+_BOUNDS[-1] = math.inf
 _PHASES = ("queue", "compute", "total")
 
 

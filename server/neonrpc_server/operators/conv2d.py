@@ -27,7 +27,8 @@ class Conv2d(Layer):
             raise wrong_shape("weight", weight.shape, "[out, in, height, width], none of them 0")
         expect_numbers("stride", stride, 2, least=1)
         expect_numbers("padding", padding, 4, least=0)
-        self._outputs, self._inputs, *self._kernel = weight.shape
+        shape: Shape = weight.shape
+        self._outputs, self._inputs, *self._kernel = shape
         self._stride, self._padding = stride, padding
         self._source = (weight, as_bias("bias", bias, self._outputs), activation)
         self._tiles = self._candidates(algorithm)

@@ -83,7 +83,8 @@ class _Compiled:
         for name in self.variables:
             if name not in given:
                 raise InvalidArgument(
-                    f"the expression uses {name!r:.40}, but was given only: {', '.join(given) or 'nothing'}"
+                    f"the expression uses {name!r:.40}, but was given only: "
+                    f"{', '.join(given) or 'nothing'}"
                 )
 
     def plan(self, threads: int, shapes: dict[str, Shape]) -> tuple[Shape, int]:
@@ -119,7 +120,8 @@ class Expression(Layer):
         self._compiled, self._constants = _compile(text), _by_name(constants)
         if "x" in self._constants or "x" not in self._compiled.variables:
             raise InvalidArgument(
-                "an Expression's input is called x: its text must use x, and no constant may be called x"
+                "an Expression's input is called x: its text must use x, "
+                "and no constant may be called x"
             )
         self._compiled.check_names(["x", *self._constants])
         self.resident_bytes = 256 * len(text) + sum(

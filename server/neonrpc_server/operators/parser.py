@@ -30,7 +30,8 @@ Term: TypeAlias = float | str | Apply  # a constant, a variable, or a function o
 def parse(text: str) -> list[Term]:
     if len(text) > MAX_EXPRESSION_LENGTH:
         raise LimitExceeded(
-            f"the expression has {len(text)} characters; the limit on its length is {MAX_EXPRESSION_LENGTH}"
+            f"the expression has {len(text)} characters; "
+            f"the limit on its length is {MAX_EXPRESSION_LENGTH}"
         )
     return _Parser(text).parse()
 

@@ -45,7 +45,8 @@ class Recurrent(Layer):
             )
         if self._count > MAX_CHAIN_LAYERS * self._sides:
             raise LimitExceeded(
-                f"the stack has {self._count // self._sides} layers; the limit is {MAX_CHAIN_LAYERS}"
+                f"the stack has {self._count // self._sides} layers; "
+                f"the limit is {MAX_CHAIN_LAYERS}"
             )
         self._cells = [_Cell(**cell) for cell in cells]
 

@@ -53,6 +53,7 @@ def height_axis(layout: str, shape: Shape) -> int:
         raise wrong_shape(
             "x",
             shape,
-            f"{len(layout)} axes for layout {layout.upper()}; the layouts are NCHW, NHWC, CHW, HWC and HW",
+            f"{len(layout)} axes for layout {layout.upper()}; the layouts are NCHW, NHWC, CHW, "
+            "HWC and HW",
         )
     return layout.index("h")

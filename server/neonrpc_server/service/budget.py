@@ -108,8 +108,10 @@ class Budget:
 
     def _overloaded(self, size: int, why: str) -> Overloaded:
         return Overloaded(
-            f"the server is busy and {why}: the call needs {format_size(size)}, and {self.calls} calls and "
-            f"{self.streams} streams are using {format_size(self.used)} of {format_size(self.limits.memory_budget_bytes)} (--memory-budget)"
+            f"the server is busy and {why}: the call needs {format_size(size)}, "
+            f"and {self.calls} calls and "
+            f"{self.streams} streams are using {format_size(self.used)} of "
+            f"{format_size(self.limits.memory_budget_bytes)} (--memory-budget)"
         )
 
     def release(self, grant: Grant) -> None:
@@ -133,7 +135,7 @@ class Budget:
             return self.store.find(model_id).model
 
     def pin(self, grant: Grant, model_id: str, packed: Model | None = None) -> bool:
-        """Ties a model to the grant. A newly packed one moves its bytes from the grant to the store."""
+        """Ties a model to the grant. A newly packed one's bytes move from it to the store."""
         with self._lock:
             if model_id not in self.store:
                 if packed is None:
@@ -149,7 +151,8 @@ class Budget:
         with self._lock:
             if self.streams >= self.limits.max_streams:
                 raise Overloaded(
-                    f"the server already has its limit of {self.streams} open streams (--max-streams)"
+                    f"the server already has its limit of {self.streams} open streams "
+                    "(--max-streams)"
                 )
             self.streams += 1
 

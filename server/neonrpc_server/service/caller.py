@@ -11,7 +11,7 @@ from ..backend import native
 
 
 class Caller:
-    """Iterating gives the RPC's raw messages. Each must arrive, or leave, before `patience` ends."""
+    """Iterating gives the RPC's raw messages. Each must move before `patience_ends`."""
 
     def __init__(self, requests: Iterator[bytes], rpc: Any, callers: "Callers") -> None:
         self.rpc = rpc

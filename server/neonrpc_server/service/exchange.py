@@ -67,7 +67,8 @@ class Exchange:
             reply = sum(job.output_bytes)
             if reply > reply_limit:
                 raise ReplyTooLarge(
-                    f"the result takes {format_size(reply)}, too much for one message; use the Transfer RPC"
+                    f"the result takes {format_size(reply)}, too much for one message; "
+                    "use the Transfer RPC"
                 )
             wire_copies += 2 * reply
 

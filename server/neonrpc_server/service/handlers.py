@@ -24,7 +24,7 @@ from .exchange import Exchange
 from .jobs import STEP_ALLOWANCE, Jobs, as_job
 
 _MAX_UNARY_REPLY = MAX_MESSAGE_BYTES - 4096  # leaves room for the small fields
-_FUNCTIONS = {
+_FUNCTIONS: dict[int, str] = {
     number: name.removeprefix("FUNCTION_").lower()
     for name, number in messages.Function.items()
     if number

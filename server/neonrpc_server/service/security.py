@@ -20,12 +20,15 @@ def check_exposure(listen: Address | str, has_tls: bool, has_token: bool, insecu
         return
     if has_token:
         raise InvalidArgument(
-            f"a token would cross the network to {listen} in clear text; add --tls-dir (see `neonrpc certs`)"
+            f"a token would cross the network to {listen} in clear text; "
+            "add --tls-dir (see `neonrpc certs`)"
         )
     if not insecure:
         raise InvalidArgument(
-            f"refusing to listen on {listen} without authentication: run `neonrpc certs HOST` and pass --tls-dir "
-            "(with --token-file for a token in place of client certificates), or pass --insecure to let anyone who can reach it call"
+            f"refusing to listen on {listen} without authentication: "
+            "run `neonrpc certs HOST` and pass --tls-dir "
+            "(with --token-file for a token in place of client certificates), "
+            "or pass --insecure to let anyone who can reach it call"
         )
 
 

@@ -11,7 +11,7 @@ _IDLE_SECONDS = 2.0
 _Task = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 
 
-# gRPC accepts a method's own pool only if it is a ThreadPoolExecutor, though it calls just `submit`.
+# gRPC insists that a method's own pool is a ThreadPoolExecutor, though it calls only `submit`.
 class Workers(ThreadPoolExecutor):
     def __init__(self, most: int) -> None:
         super().__init__(most)
