@@ -4,23 +4,16 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 
 class ServerProcess:
     def __init__(self, *flags: str) -> None:
-        command = [
-            sys.executable,
-            "-m",
-            "neonrpc",
-            "serve",
-            "--listen",
-            "127.0.0.1:0",
-            "--metrics",
-            "127.0.0.1:0",
-            *flags,
-        ]
+        any_ports = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
+        command = [sys.executable, "-m", "neonrpc", "serve", *any_ports, *flags]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
         assert self.process.stderr
         started = json.loads(self.process.stderr.readline())
@@ -32,6 +25,13 @@ class ServerProcess:
         text = Path(f"/proc/{self.process.pid}/status").read_text()
         number, unit = re.findall(rf"^{field}:\s+(\d+)( kB)?", text, re.MULTILINE)[0]
         return int(number) * (1024 if unit else 1)
+
+    def metric(self, name: str) -> float:
+        """A metric that has no labels."""
+        with closing(HTTPConnection(self.metrics_address)) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        return float(re.findall(rf"^neonrpc_{name} (.*)", text, re.MULTILINE)[0])
 
     def __enter__(self) -> "ServerProcess":
         return self

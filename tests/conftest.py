@@ -1,4 +1,5 @@
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,14 @@ def pytest_addoption(parser):
         help="use only neonrpc.local(), where no server can be started",
     )
     parser.addoption("--half", type=int, choices=[0, 1], help="run every other test")
+    parser.addoption("--sanitized", action="store_true", help="insist on a sanitized build")
+
+
+def pytest_configure(config):
+    if config.getoption("--sanitized"):
+        module = Path(backend.native.__file__).read_bytes()
+        assert b"__asan_report" in module
+        assert b"__ubsan_handle" in module
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,6 +1,7 @@
 """Any bytes, as the header of a transfer, are either refused with a neonrpc error or run."""
 
 import sys
+from pathlib import Path
 
 import atheris
 
@@ -16,6 +17,9 @@ with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     from neonrpc_server.service.jobs import Jobs
 
 import numpy as np
+
+from arrays import Random
+from samples import build, valid_requests
 
 LIMITS = Limits(memory_budget_bytes=4 << 20, max_tensor_bytes=1 << 20)
 ENGINE, BUDGET = Engine(1, LIMITS), Budget(LIMITS)
@@ -53,5 +57,11 @@ def try_one(data):
         assert BUDGET.granted == 0
 
 
+corpus = Path(sys.argv[1])
+for seed in range(6):
+    requests = valid_requests(Random(seed))
+    for call in CALLS:
+        request = build(messages.TransferRequest, {call: requests[call]})
+        (corpus / f"{call}-{seed}").write_bytes(request.SerializeToString())
 atheris.Setup(sys.argv, try_one)
 atheris.Fuzz()

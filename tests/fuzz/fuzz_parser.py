@@ -3,11 +3,13 @@
 import ast
 import sys
 import warnings
+from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["neonrpc_server.operators"]):
     import neonrpc
+    from neonrpc_server.operators.functions import ARITY
     from neonrpc_server.operators.parser import Apply, parse
 
 DEVICE = neonrpc.local(threads=1)
@@ -25,7 +27,9 @@ def postfix(node):
         case ast.BinOp(left, operator, right):
             return [*postfix(left), *postfix(right), Apply(OPERATORS[type(operator)])]
         case ast.Call(ast.Name(name), arguments):
-            return [term for argument in arguments for term in postfix(argument)] + [Apply(name)]
+            return [term for argument in arguments for term in postfix(argument)] + [
+                Apply(name.lower())
+            ]
 
 
 def try_one(data):
@@ -36,6 +40,8 @@ def try_one(data):
         return
     variables = {term: [0.5, 2] for term in terms if isinstance(term, str)}
     assert DEVICE.evaluate(text, **variables).shape == ((2,) if variables else ())
+    if not text.isascii():
+        return  # Python normalises such names
     try:
         expected = postfix(ast.parse(f"({text})", mode="eval").body)
     except (SyntaxError, RecursionError, OverflowError):
@@ -43,6 +49,8 @@ def try_one(data):
     assert terms == expected
 
 
+for function, arity in ARITY.items():
+    Path(sys.argv[1], function).write_text(f"-a*{function}({', '.join('xyz'[:arity])})**2 + 1e-3/b")
 warnings.simplefilter("ignore")
 atheris.Setup(sys.argv, try_one)
 atheris.Fuzz()

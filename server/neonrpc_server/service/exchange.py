@@ -24,7 +24,7 @@ from .jobs import STEP_ALLOWANCE, Job
 _log = logging.getLogger("neonrpc")
 
 
-def _placeholder(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def placeholder(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An array with the right shape and no memory, for planning."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
@@ -52,7 +52,7 @@ class Exchange:
         is_call: bool = True,
     ) -> Fields:
         """`chunk_class` allows chunks, and `stream` is the grant of the stream that is stepping."""
-        decoder = Decoder(chunk_class and _placeholder, self._engine.limits.check_tensor)
+        decoder = Decoder(chunk_class and placeholder, self._engine.limits.check_tensor)
         job = plan(self._fields(decoder, message))
         received, awaited = decoder.inline_bytes, sum(array.nbytes for array in decoder.deferred)
         standing = job.model_bytes + (stream.size + stream.model.resident_bytes if stream else 0)
