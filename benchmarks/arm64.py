@@ -14,7 +14,7 @@ from pathlib import Path
 
 from arm64_loops import check_loops
 from measure import Targets
-from neonrpc._cli.display import print_table
+from neonrpc._display import table
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build/arm64"
@@ -75,7 +75,7 @@ def compare_with_peers(counts: dict[str, dict[str, int]], targets: Targets) -> N
                 f"{ratios[-1]:.2f}x",
             )
         )
-    print_table(("workload", "thousands", "leanest peer", "its thousands", "fewer by"), rows)
+    print(table(("workload", "thousands", "leanest peer", "its thousands", "fewer by"), rows))
     targets.at_least(
         "geometric mean of how many times fewer", statistics.geometric_mean(ratios), 1.4
     )

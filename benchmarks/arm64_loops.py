@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measure import Targets
-from neonrpc._cli.display import print_table
+from neonrpc._display import table
 
 GEMM = r"TileSums<5, 1>::multiply"
 HOT = {
@@ -71,7 +71,7 @@ def check_loops(module: Path, targets: Targets) -> None:
     rows = [
         (name, *map(str, (len(loop), spills[name], scalars[name]))) for name, loop in loops.items()
     ]
-    print_table(("hot loop", "instructions", "stack accesses", "scalar float"), rows)
+    print(table(("hot loop", "instructions", "stack accesses", "scalar float"), rows))
     targets.at_most("stack accesses in hot loops", sum(spills.values()), 0)
     targets.at_most("scalar float instructions in hot loops", sum(scalars.values()), 0)
 

@@ -12,7 +12,7 @@ import numpy as np
 import neonrpc
 import workloads
 from measure import Targets, spare_everyone_page_faults, take_turns
-from neonrpc._cli.display import describe, duration, print_table
+from neonrpc._display import describe, duration, table
 from neonrpc_server.backend import native
 from workloads import Workload
 
@@ -37,11 +37,8 @@ def peak_flops() -> float:
 def read_rate(size: int) -> float:
     """Bytes a second from a working set of this size, wherever in the caches that lands."""
     values, passes = native.to_floats(np.zeros(size // 4, np.uint8)), max((8 << 20) // size, 1)
-    return (
-        size
-        * passes
-        / take_turns({"": partial(native.stream_read, native.Context(1), values, passes)}, 3)[""]
-    )
+    read = partial(native.stream_read, native.Context(1), values, passes)
+    return float(read() / take_turns({"": read}, 3)[""])
 
 
 def race(chosen: list[Workload]) -> dict[str, float]:
@@ -74,8 +71,10 @@ def race(chosen: list[Workload]) -> dict[str, float]:
                 f"{floors[limit] / own:.0%} of {limit}",
             )
         )
-    print_table(
-        ("workload", "neonrpc", "fastest peer", "its time", "speed-up", "share of limit"), rows
+    print(
+        table(
+            ("workload", "neonrpc", "fastest peer", "its time", "speed-up", "share of limit"), rows
+        )
     )
     return speedups
 

@@ -14,7 +14,7 @@ import numpy as np
 import neonrpc
 import plain_server
 from measure import Targets, take_turns
-from neonrpc._cli.display import duration
+from neonrpc._display import duration
 from peers import Run
 from plain_server import BINS, DENOISER, FRAME, HIDDEN, RESIZED
 from server_process import ServerProcess

@@ -18,6 +18,7 @@ from ._layers.feedforward import Conv2d, Crop, Dense, Expression, Interpolate, S
 from ._layers.layer import Layer, Sequential
 from ._layers.recurrent import GRU, LSTM
 from ._model import Model, Stream
+from ._report import Report
 from ._transport import Info, Timing
 from ._version import __version__
 
@@ -38,6 +39,7 @@ __all__ = [
     "LimitExceeded",
     "Model",
     "Overloaded",
+    "Report",
     "Sequential",
     "Softmax",
     "StateLost",

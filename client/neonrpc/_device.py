@@ -35,7 +35,7 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         if not isinstance(layer, Layer):
             raise options.refuse("layer", layer, "a neonrpc layer, such as GRU.from_torch(...)")
         resident = self._transport.load(self._settings, {"layers": layer._parts})
-        return Model(resident, self._settings, layer)
+        return Model(resident, self._settings, layer, self.info)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         """The same connection with another timeout, in seconds."""

@@ -1,7 +1,7 @@
 """Models that stay on a device, and streams whose state does."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -9,15 +9,19 @@ from numpy.typing import ArrayLike
 from . import _options as options
 from ._errors import InvalidArgument
 from ._layers.layer import Layer
+from ._report import Report, make_report
 from ._state import StateLayout
 from ._tensors import Array, as_tensor
-from ._transport import ModelTransport, Settings, StreamTransport
+from ._transport import Info, ModelTransport, Settings, StreamTransport
 
 
 class Model:
     """What `Device.load` returns. If the server drops it, the next call sends it again."""
 
-    def __init__(self, transport: ModelTransport, settings: Settings, layer: Layer) -> None:
+    def __init__(
+        self, transport: ModelTransport, settings: Settings, layer: Layer, info: Callable[[], Info]
+    ) -> None:
+        self._info = info
         self._transport = transport
         self._settings = settings
         self._layout = StateLayout(layer)
@@ -39,6 +43,17 @@ class Model:
             else options.several("lengths", lengths, options.integer) or None,
         )
         return (outputs[0], self._layout.nest(outputs[1:])) if len(outputs) > 1 else outputs[0]
+
+    def bench(self, x: ArrayLike, *, seconds: float = 1.0, threads: int | None = None) -> Report:
+        """Time the model on the device itself, after a warm-up; a chain also layer by layer."""
+        tensor = as_tensor("x", x, True)
+        benchmark = self._transport.bench(
+            self._settings,
+            tensor,
+            options.number("seconds", seconds),
+            options.optional(options.integer, "threads", threads),
+        )
+        return make_report(self._info(), benchmark, lambda: self(tensor))
 
     def stream(self, state: Any = None) -> "Stream":
         """Open a stream that starts from `state`, or from zeros. Use it in a `with` block."""

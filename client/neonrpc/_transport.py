@@ -80,6 +80,10 @@ class ModelTransport(Protocol):
         self, settings: Settings, x: Array, state: Sequence[Array], lengths: list[int] | None
     ) -> Sequence[Array]: ...
 
+    def bench(
+        self, settings: Settings, x: Array, seconds: float, threads: int | None
+    ) -> Fields: ...
+
     def open_stream(self, settings: Settings, state: Sequence[Array]) -> StreamTransport: ...
 
 
@@ -87,6 +91,11 @@ class Transport(Protocol):
     def info(self, settings: Settings) -> Info: ...
 
     def call(self, settings: Settings, kernel: str, fields: Fields) -> Sequence[Array]: ...
+
+    def bench(
+        self, settings: Settings, call: Fields, seconds: float, threads: int | None
+    ) -> Fields:
+        """`call` is a kernel's name with its fields. The result is those of a Benchmark message."""
 
     def load(self, settings: Settings, model: Fields) -> ModelTransport: ...
 

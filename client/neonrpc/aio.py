@@ -16,6 +16,7 @@ from . import _device, _model
 from ._errors import StateLost, Unavailable
 from ._kernels import Kernels
 from ._layers.layer import Layer
+from ._report import Report
 from ._tensors import Array
 from ._transport import Cancellation, Fields, Info, Timing
 
@@ -119,6 +120,11 @@ class Model:
         self, x: ArrayLike, state: Any = None, lengths: Sequence[int] | None = None
     ) -> Any:
         return await self._run(self._model, x, state, lengths)
+
+    async def bench(
+        self, x: ArrayLike, *, seconds: float = 1.0, threads: int | None = None
+    ) -> Report:
+        return await self._run(lambda: self._model.bench(x, seconds=seconds, threads=threads))
 
     def stream(self, state: Any = None) -> Stream:
         return Stream(self._run, lambda: self._model.stream(state))

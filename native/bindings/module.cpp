@@ -23,13 +23,14 @@ PYBIND11_MODULE(NEONRPC_MODULE, module) {
   py::class_<Context>(module, "Context", py::module_local())
       .def(py::init<size_t>())
       .def(py::init<size_t, double>())
-      .def_property_readonly("threads", &Context::threads)
+      .def(py::init<const Context&, size_t>(), py::keep_alive<1, 2>())
       .def("cancel", &Context::cancel)
       .def("stop_if_cancelled", &Context::stop_if_cancelled);
 
   module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());
   module.def("stream_read", [](const Context& context, const Floats& values, size_t passes) {
-    without_gil([&] { stream_read(context, values.data(), values.size(), passes); });
+    const py::gil_scoped_release released;
+    return stream_read(context, values.data(), values.size(), passes);
   });
 
   bind_elementwise(module);

@@ -42,7 +42,7 @@ double spin_fma(const Context& context, double flops) {
   return tasks * kPerTask;
 }
 
-float stream_read(const Context& context, const float* values, size_t count, size_t passes) {
+double stream_read(const Context& context, const float* values, size_t count, size_t passes) {
   const size_t rounds = count / (kChains * kLanes * context.threads());
   std::atomic<float> sink{0};
   parallel_for(context, context.threads(), context.threads(), [&](size_t part) {
@@ -52,7 +52,7 @@ float stream_read(const Context& context, const float* values, size_t count, siz
       sink = run_chains(rounds, [&](F32 sum, size_t i) { return sum + load(from + i * kLanes); });
     }
   });
-  return sink;
+  return double(passes) * rounds * kChains * kBytes * context.threads();
 }
 
 }  // namespace neonrpc

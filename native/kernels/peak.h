@@ -10,7 +10,7 @@ namespace neonrpc {
 // Runs about `flops` operations as independent multiply-adds on every thread; returns how many ran.
 double spin_fma(const Context& context, double flops);
 
-// Reads the floats `passes` times, and returns a value that depends on the reads.
-float stream_read(const Context& context, const float* values, size_t count, size_t passes);
+// Reads the floats `passes` times, but for a few at the end; returns how many bytes it read.
+double stream_read(const Context& context, const float* values, size_t count, size_t passes);
 
 }  // namespace neonrpc

@@ -20,6 +20,9 @@ class Context {
     if (seconds) deadline_ = Clock::now() + std::chrono::duration<double>(*seconds);
   }
 
+  // The same call on fewer threads. It must not outlive this context.
+  Context(const Context& whole, size_t threads) : Context(threads) { whole_ = &whole; }
+
   size_t threads() const { return threads_; }
 
   // Safe from any thread.
@@ -27,6 +30,7 @@ class Context {
 
   // Kernels call this between pieces of work that take a few milliseconds at most.
   void stop_if_cancelled() const {
+    if (whole_) whole_->stop_if_cancelled();
     if (cancelled_.load(std::memory_order_relaxed) || (deadline_ && Clock::now() > *deadline_)) {
       throw Cancelled();
     }
@@ -36,6 +40,7 @@ class Context {
   using Clock = std::chrono::steady_clock;
 
   size_t threads_;
+  const Context* whole_ = nullptr;
   std::optional<std::chrono::time_point<Clock, std::chrono::duration<double, std::nano>>> deadline_;
   std::atomic<bool> cancelled_{false};
 };

@@ -1,14 +1,20 @@
 """What the server and `local()` share around the operators: settings, limits and native errors."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
 
 import neonrpc
 from neonrpc import DeadlineExceeded, Error, Info, InvalidArgument, Overloaded
+from neonrpc._tensors import Array
+from neonrpc._transport import Fields
 
 from . import machine
 from .backend import native
 from .limits import MAX_THREADS, Limits
+from .sensors import Sensors
 
 NATIVE_FAILURES = (native.Cancelled, MemoryError, ValueError)
 
@@ -28,12 +34,23 @@ def explain(failure: Exception) -> Error:
     )
 
 
+def tensors_of(fields: Fields) -> Iterator[tuple[str, Array]]:
+    """Every tensor in a request, with the name of its field."""
+    for name, value in fields.items():
+        for item in value if type(value) is list else (value,):
+            if type(item) is np.ndarray:
+                yield name, item
+            elif type(item) is dict:
+                yield from tensors_of(item)
+
+
 class Engine:
-    def __init__(self, threads: int | None, limits: Limits) -> None:
+    def __init__(self, threads: int | None, limits: Limits, sysfs: str = "/sys") -> None:
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise InvalidArgument(f"threads is {threads}; expected 1 to {MAX_THREADS}")
         self.threads = threads or min(machine.usable_threads(), MAX_THREADS)
         self.limits = limits
+        self.sensors = Sensors(Path(sysfs))
 
     def info(self) -> Info:
         return Info(

@@ -9,6 +9,7 @@ from neonrpc._tensors import MAX_RANK
 from . import machine
 
 MAX_AXIS = 2**31 - 1
+MAX_BENCH_SECONDS = 10
 MAX_CHAIN_LAYERS = 64
 MAX_EXPRESSION_LENGTH = 4096
 MAX_EXPRESSION_DEPTH = 64
@@ -46,4 +47,5 @@ class Limits:
             "max_chain_layers": MAX_CHAIN_LAYERS,
             "max_expression_length": MAX_EXPRESSION_LENGTH,
             "max_expression_depth": MAX_EXPRESSION_DEPTH,
+            "max_bench_seconds": MAX_BENCH_SECONDS,
         }

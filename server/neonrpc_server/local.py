@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
-import numpy as np
-
 from neonrpc import Info, StateLost, Unavailable
 from neonrpc._sizes import parse_size
 from neonrpc._tensors import Array
 from neonrpc._transport import Fields, Settings
 
 from .backend import native
-from .engine import NATIVE_FAILURES, Engine, explain
+from .bench import Bench, Subject, kernel_subject, model_subject
+from .engine import NATIVE_FAILURES, Engine, explain, tensors_of
 from .limits import Limits
 from .model import Model, Schedule
 from .operators import KERNELS
@@ -51,6 +50,20 @@ class LocalTransport:
             settings, start, fields, KERNELS[kernel](self.engine.threads, **fields)
         )
 
+    def bench(
+        self, settings: Settings, call: Fields, seconds: float, threads: int | None
+    ) -> Fields:
+        ((kernel, fields),) = call.items()
+        subject = kernel_subject(self.engine.threads, kernel, fields)
+        return self.measure(settings, subject, self.input_bytes(fields), seconds, threads)
+
+    def measure(
+        self, settings: Settings, subject: Subject, held: int, seconds: float, threads: int | None
+    ) -> Fields:
+        bench = Bench(self.engine, seconds, threads)
+        self.engine.memory_for(held, (), bench.scratch_bytes(subject))
+        return self.execute(settings, perf_counter(), bench.run, subject)
+
     def load(self, settings: Settings, model: Fields) -> "_LocalModel":
         start = perf_counter()
         resident = Model(self.engine.threads, **model)
@@ -66,13 +79,9 @@ class LocalTransport:
     def input_bytes(self, fields: Fields) -> int:
         """Adds up a request's tensors, and holds each to the limit."""
         total = 0
-        for name, value in fields.items():
-            for item in value if type(value) is list else (value,):
-                if type(item) is np.ndarray:
-                    self.engine.limits.check_tensor(name, item.nbytes)
-                    total += item.nbytes
-                elif type(item) is dict:
-                    total += self.input_bytes(item)
+        for name, array in tensors_of(fields):
+            self.engine.limits.check_tensor(name, array.nbytes)
+            total += array.nbytes
         return total
 
     def run_plan(
@@ -116,6 +125,12 @@ class _LocalModel:
         if state or lengths is not None:
             schedule.check(state, lengths)
         return self._transport.execute(settings, start, schedule.run, x, state, lengths)
+
+    def bench(self, settings: Settings, x: Array, seconds: float, threads: int | None) -> Fields:
+        held = self._transport.input_bytes({"x": x}) + self._model.resident_bytes
+        return self._transport.measure(
+            settings, model_subject(self._model, x), held, seconds, threads
+        )
 
     def open_stream(self, settings: Settings, state: Sequence[Array]) -> "_LocalStream":
         return _LocalStream(self._transport, Session(self._model, state))

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,7 @@ class Schedule:
         self.shape, self.itemsize = shape, itemsize
         self.stages: list[Stage] = []
         self.state_shapes: list[Shape] = []
+        self.tensor_bytes = [math.prod(shape) * itemsize]  # of x, and after each layer
         self._sequences: list[Shape] = []  # time and batch at each recurrent layer
         self._links: list[tuple[bool, Any, int]] = []  # whether to widen, the kernel, state arrays
         self.scratch_bytes = held = 0
@@ -110,6 +111,7 @@ class Schedule:
                 self.scratch_bytes, held + stage.scratch_bytes + (0 if is_last else size)
             )
             held = size
+            self.tensor_bytes.append(size)
         self.output_bytes = [held] + [float_bytes(*state) for state in self.state_shapes]
 
     def check(self, state: Sequence[Array], lengths: Sequence[int] | None) -> None:
@@ -141,9 +143,14 @@ class Schedule:
                 )
 
     def run(
-        self, context: Context, x: Array, state: Sequence[Array], lengths: Sequence[int] | None
+        self,
+        context: Context,
+        x: Array,
+        state: Sequence[Array],
+        lengths: Sequence[int] | None,
+        lap: Callable[[], None] | None = None,
     ) -> list[Array]:
-        """Returns y and the final state."""
+        """Returns y and the final state. `lap` is called after each layer."""
         outputs = [x]
         for widens, run, arrays in self._links:
             if widens:
@@ -154,6 +161,8 @@ class Schedule:
                 outputs += final
             else:
                 x = run(context, x)
+            if lap:
+                lap()
         outputs[0] = x
         return outputs
 

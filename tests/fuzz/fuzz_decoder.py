@@ -21,9 +21,9 @@ import numpy as np
 from arrays import Random
 from samples import build, valid_requests
 
-LIMITS = Limits(memory_budget_bytes=4 << 20, max_tensor_bytes=1 << 20)
+LIMITS = Limits(memory_budget_bytes=8 << 20, max_tensor_bytes=1 << 20)
 ENGINE, BUDGET = Engine(1, LIMITS), Budget(LIMITS)
-JOBS = Jobs(1, BUDGET)
+JOBS = Jobs(ENGINE, BUDGET)
 
 
 def serve(data):

@@ -7,21 +7,6 @@ from neonrpc._verify import reference
 from neonrpc._verify.reference import ACTIVATIONS
 
 
-def gru_formula(x, state, w, r, input_bias, hidden_bias, reset_after, activation, gate_activation):
-    (h,), gate = state, ACTIVATIONS[gate_activation]
-    (xz, xr, xn), (hz, hr, hn) = np.split(w @ x + input_bias, 3), np.split(r @ h + hidden_bias, 3)
-    update, reset = gate(xz + hz), gate(xr + hr)
-    recurrent = reset * hn if reset_after else np.split(r @ (reset * h) + hidden_bias, 3)[2]
-    return [update * h + (1 - update) * ACTIVATIONS[activation](xn + recurrent)]
-
-
-def lstm_formula(x, state, w, r, input_bias, hidden_bias, projection=None, **rules):
-    (h,), (c,) = reference.lstm_step(
-        [w @ x + input_bias + hidden_bias], [state[0]], [state[1]], r.T, **rules
-    )
-    return [h if projection is None else projection @ h, c]
-
-
 def check(device, random, kind, steps, batch, inputs, size, activations=("tanh", "sigmoid")):
     direction = random.pick("forward", "reverse", "bidirectional")
     sides, is_lstm = 1 + (direction == "bidirectional"), kind == "lstm"
@@ -56,7 +41,7 @@ def check(device, random, kind, steps, batch, inputs, size, activations=("tanh",
     for side, sequence in np.ndindex(sides, batch):
         times = range(lengths[sequence] if lengths else steps)
         for t in reversed(times) if side or direction == "reverse" else times:
-            state = (lstm_formula if is_lstm else gru_formula)(
+            state = (reference.lstm_cell if is_lstm else reference.gru_cell)(
                 x[t, sequence].astype(float),
                 [part[side, sequence] for part in expected_final],
                 *(array[side] for array in weights),

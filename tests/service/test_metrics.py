@@ -6,7 +6,7 @@ import neonrpc
 from boards import fake_sysfs, write_files
 from neonrpc._wire.methods import messages
 from neonrpc_server import machine
-from neonrpc_server.monitoring.sensors import Sensors
+from neonrpc_server.sensors import Sensors
 from raw import unary
 from servers import Server
 

@@ -8,9 +8,9 @@ from typing import NoReturn
 
 from .._errors import Error, InvalidArgument
 from .._version import __version__
-from . import certs, demo, info, run, serve
+from . import bench, certs, check, demo, info, run, serve
 
-_COMMANDS = (demo, serve, info, run, certs)
+_COMMANDS = (demo, serve, info, run, check, bench, certs)
 
 
 class _Parser(argparse.ArgumentParser):

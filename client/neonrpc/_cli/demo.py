@@ -14,10 +14,10 @@ import numpy as np
 
 from .._address import Address
 from .._device import Device, connect
+from .._display import describe, duration, table
 from .._extras import import_server
 from .._tensors import Array
 from .._verify import reference
-from .display import describe, duration, print_table
 from .files import read_image
 
 
@@ -99,7 +99,7 @@ def report(device: Device, image: Array) -> bool:
                 verdict,
             )
         )
-    print_table(("call", "error against float64", "bound", "compute", "round trip", ""), rows)
+    print(table(("call", "error against float64", "bound", "compute", "round trip", ""), rows))
     return all(row[-1] == "ok" for row in rows)
 
 

@@ -8,14 +8,14 @@ import argparse
 import json
 from dataclasses import asdict
 
+from .._display import describe, table
 from .._sizes import format_size
-from .display import describe, print_table
-from .target import add_target, open_target
+from .target import add_json, add_target, open_target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json(parser)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -29,4 +29,4 @@ def main(options: argparse.Namespace) -> None:
         (name, format_size(value) if name.endswith("_bytes") else str(value))
         for name, value in info.limits.items()
     ]
-    print_table(("limit", "value"), rows)
+    print(table(("limit", "value"), rows))

@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
+from .._display import duration
 from .._errors import InvalidArgument
 from .._kernels import Kernels
 from .._options import choice
-from .display import duration
 from .files import is_image, read_array, write_array
 from .target import add_target, open_target
 

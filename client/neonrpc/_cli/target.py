@@ -30,6 +30,10 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
 def open_target(options: argparse.Namespace) -> Device:
     token = read_token(options.token_file) if options.token_file else None
     return connect(options.target.split(","), options.timeout, options.tls_dir, token)

@@ -11,7 +11,7 @@ from .._errors import InvalidArgument
 from .._extras import import_extra
 from .._tensors import Array, as_tensor
 from .._transport import Fields
-from .cells import GRU_FAMILY, Family, make_cell, recurrent_fields
+from .cells import GRU_FAMILY, LSTM_FAMILY, Family, make_cell, recurrent_fields
 
 # Exporters leave these between a stored weight and its node when they do not fold constants.
 _FOLDABLE = {
@@ -92,7 +92,26 @@ class _Graph:
 
 def read_onnx(family: Family, path_or_model: Any, name: str | None) -> Fields:
     graph = _Graph(path_or_model)
-    node = _find_node(graph, family, name)
+    return _read_node(graph, family, _find_node(graph, family, name))
+
+
+def read_every_onnx_node(path: os.PathLike[str]) -> list[tuple[str, Fields]]:
+    """Each GRU and LSTM, with a name for it."""
+    graph, families = _Graph(path), {family.name: family for family in (GRU_FAMILY, LSTM_FAMILY)}
+    nodes = [node for node in graph.nodes if node.op_type in families]
+    if not nodes:
+        raise InvalidArgument(f"{path} has no GRU or LSTM node")
+    return [
+        (f"{node.op_type} {_name_of(node)!r}", _read_node(graph, families[node.op_type], node))
+        for node in nodes
+    ]
+
+
+def _name_of(node: Any) -> str:
+    return str(node.name or max(node.output))
+
+
+def _read_node(graph: _Graph, family: Family, node: Any) -> Fields:
     attributes = {item.name: graph.onnx.helper.get_attribute_value(item) for item in node.attribute}
     direction = attributes.pop("direction", b"forward").decode()
     direction = options.choice(
@@ -142,7 +161,7 @@ def _find_node(graph: _Graph, family: Family, name: str | None) -> Any:
         return chosen[0]
     if not nodes:
         raise InvalidArgument(f"the graph has no {family.name} node")
-    names = ", ".join(repr(node.name or max(node.output)) for node in nodes)
+    names = ", ".join(repr(_name_of(node)) for node in nodes)
     raise options.refuse("node", name, f"one of the graph's {family.name} nodes: {names}")
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from .._tensors import Array
 from .._transport import Fields, Info, Settings
 from .._wire import chunks
-from .._wire.codec import Encoder, parse
+from .._wire.codec import Decoder, Encoder, parse
 from .._wire.methods import CALLS, INLINE_BYTES, messages
 from .._wire.status import ModelMissing, ReplyTooLarge
 from .connection import Connection, Stubs
@@ -40,6 +40,13 @@ class RemoteTransport:
 
     def call(self, settings: Settings, kernel: str, fields: Fields) -> Sequence[Array]:
         return self.request(settings, time.perf_counter(), kernel, fields)[1]
+
+    def bench(
+        self, settings: Settings, call: Fields, seconds: float, threads: int | None
+    ) -> Fields:
+        fields = {"call": call, "seconds": seconds, "threads": threads}
+        result, _ = self.request(settings, time.perf_counter(), "bench", fields)
+        return Decoder().decode(result.benchmark)
 
     def load(self, settings: Settings, model: Fields) -> "_RemoteModel":
         result, _ = self.request(settings, time.perf_counter(), "load", {"model": model})
@@ -122,6 +129,13 @@ class _RemoteModel:
         return self._using(
             lambda model: self._transport.request(settings, started, "run", model | fields)
         )[1]
+
+    def bench(self, settings: Settings, x: Array, seconds: float, threads: int | None) -> Fields:
+        return self._using(
+            lambda model: self._transport.bench(
+                settings, {"run": model | {"x": x}}, seconds, threads
+            )
+        )
 
     def open_stream(self, settings: Settings, state: Sequence[Array]) -> RemoteStream:
         started, connection = time.perf_counter(), self._transport.connection

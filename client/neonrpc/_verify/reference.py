@@ -1,6 +1,6 @@
 """Each kernel's formula in float64 NumPy, written for clarity and never used by a server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,13 @@ def relative_error(got: Array, exact: Array) -> float:
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
+def level_error(got: Array, exact: Array) -> float:
+    """The most levels by which bytes differ from the rounded, clamped result."""
+    if got.dtype != np.uint8 or got.shape != exact.shape:
+        return np.inf
+    return float(np.abs(got - exact.clip(0, 255).round()).max(initial=0))
+
+
 def softmax(x: Array, axis: int = -1) -> Array:
     (x,) = wide(x)
     terms: Array = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
@@ -130,6 +137,43 @@ def lstm_step(
     if cell_clip is not None:
         cell = cell.clip(-cell_clip, cell_clip)
     return gate(output + peep_output * cell) * squash(cell), cell
+
+
+def gru_cell(
+    x: Array,
+    state: Sequence[Array],
+    w: Array,
+    r: Array,
+    input_bias: Array,
+    hidden_bias: Array,
+    *,
+    reset_after: bool,
+    activation: str = "tanh",
+    gate_activation: str = "sigmoid",
+) -> list[Array]:
+    """A GRU layer's next state for one frame, with gates in the order "zrn"."""
+    (h,), gate = state, ACTIVATIONS[gate_activation]
+    (xz, xr, xn), (hz, hr, hn) = np.split(w @ x + input_bias, 3), np.split(r @ h + hidden_bias, 3)
+    update, reset = gate(xz + hz), gate(xr + hr)
+    recurrent = reset * hn if reset_after else np.split(r @ (reset * h) + hidden_bias, 3)[2]
+    return [update * h + (1 - update) * ACTIVATIONS[activation](xn + recurrent)]
+
+
+def lstm_cell(
+    x: Array,
+    state: Sequence[Array],
+    w: Array,
+    r: Array,
+    input_bias: Array,
+    hidden_bias: Array,
+    *,
+    projection: Array | None = None,
+    **rules: Any,
+) -> list[Array]:
+    """The same for an LSTM, with gates in the order "gifo"."""
+    gates = w @ x + input_bias + hidden_bias
+    (h,), (c,) = lstm_step(gates[None], state[0][None], state[1][None], r.T, **rules)
+    return [h if projection is None else projection @ h, c]
 
 
 def resize_matrix(

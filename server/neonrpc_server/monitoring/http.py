@@ -1,5 +1,6 @@
 """The metrics port: read-only, with no user data and no authentication."""
 
+import json
 import socket
 import socketserver
 import threading
@@ -12,11 +13,12 @@ from prometheus_client.exposition import choose_encoder
 from neonrpc import Error
 from neonrpc._address import Address
 
+from .history import History
 from .metrics import Metrics
 
 _MAX_CONNECTIONS = 32
 _PAGE_FILES = {
-    "/": ("page.html", "text/html"),
+    "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
     "/charts.js": ("charts.js", "text/javascript"),
@@ -32,10 +34,13 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             encode, content_type = choose_encoder(self.headers.get("Accept", ""))
             self._send(encode(self.server.metrics.registry), content_type)
+        elif path == "/page.json":  # the page's own, and not a public format
+            self._send(json.dumps(self.server.history.as_dict()).encode(), "application/json")
         elif path in _PAGE_FILES:
             name, content_type = _PAGE_FILES[path]
             self._send(
-                files(__package__).joinpath(name).read_bytes(), f"{content_type}; charset=utf-8"
+                files(__package__).joinpath(f"page/{name}").read_bytes(),
+                f"{content_type}; charset=utf-8",
             )
         else:
             self.send_error(404)
@@ -58,8 +63,8 @@ class MetricsServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     request_queue_size = _MAX_CONNECTIONS
 
-    def __init__(self, address: Address, metrics: Metrics) -> None:
-        self.metrics = metrics
+    def __init__(self, address: Address, metrics: Metrics, history: History) -> None:
+        self.metrics, self.history = metrics, history
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._room = threading.Semaphore(_MAX_CONNECTIONS)
         try:

@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
-from pathlib import Path
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
@@ -18,20 +17,18 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from neonrpc import Info
-
+from ..engine import Engine
 from ..service.budget import Budget
-from .sensors import Sensors
 
 # In seconds, from 10 µs to 30 s.
-_BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
-_BOUNDS[-1] = math.inf
+BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
+BOUNDS[-1] = math.inf
 _PHASES = ("queue", "compute", "total")
 
 
 def _new_histograms() -> list[list[float]]:
     """For each phase, the count in each bucket and then the sum."""
-    return [[0.0] * (len(_BOUNDS) + 1) for _ in _PHASES]
+    return [[0.0] * (len(BOUNDS) + 1) for _ in _PHASES]
 
 
 def _family(
@@ -50,9 +47,8 @@ def _family(
 class Metrics(Collector):
     """Keeps plain counts under one lock: the library's own histograms lock six times a call."""
 
-    def __init__(self, info: Info, budget: Budget, sysfs: str) -> None:
-        self._info, self._budget = info, budget
-        self.sensors = Sensors(Path(sysfs))
+    def __init__(self, engine: Engine, budget: Budget) -> None:
+        self._info, self._sensors, self._budget = engine.info(), engine.sensors, budget
         self._lock = threading.Lock()
         self._histograms: defaultdict[str, list[list[float]]] = defaultdict(_new_histograms)
         self._outcomes: Counter[tuple[str, str]] = Counter()
@@ -78,8 +74,17 @@ class Metrics(Collector):
             for counts, seconds in zip(
                 self._histograms[kernel], (queue, compute, total), strict=False
             ):
-                counts[bisect_left(_BOUNDS, seconds)] += 1
+                counts[bisect_left(BOUNDS, seconds)] += 1
                 counts[-1] += seconds
+
+    def snapshot(self) -> tuple[dict[str, list[list[float]]], dict[tuple[str, str], int]]:
+        """Each kernel's histograms, and the calls by kernel and status."""
+        with self._lock:
+            histograms = {
+                kernel: [list(counts) for counts in phases]
+                for kernel, phases in self._histograms.items()
+            }
+            return histograms, dict(self._outcomes)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._traffic()
@@ -95,13 +100,8 @@ class Metrics(Collector):
         outcomes = CounterMetricFamily(
             "neonrpc_requests", "Calls and stream steps, by gRPC status.", labels=["kernel", "code"]
         )
-        bounds = [floatToGoString(bound) for bound in _BOUNDS]  # type: ignore[no-untyped-call]
-        with self._lock:
-            histograms = {
-                kernel: [list(counts) for counts in phases]
-                for kernel, phases in self._histograms.items()
-            }
-            counted = dict(self._outcomes)
+        bounds = [floatToGoString(bound) for bound in BOUNDS]  # type: ignore[no-untyped-call]
+        histograms, counted = self.snapshot()
         for kernel, phases in histograms.items():
             for phase, counts in zip(_PHASES, phases, strict=True):
                 durations.add_metric(
@@ -153,19 +153,19 @@ class Metrics(Collector):
                 "temperature_celsius",
                 "Each thermal zone's temperature.",
                 "zone",
-                self.sensors.temperatures(),
+                self._sensors.temperatures(),
             ),
             (
                 "cpu_frequency_hertz",
                 "Each group of cores' current frequency.",
                 "policy",
-                self.sensors.frequencies(),
+                self._sensors.frequencies(),
             ),
             (
                 "throttled",
                 "1 while a Raspberry Pi's firmware reports this condition.",
                 "reason",
-                self.sensors.throttling(),
+                self._sensors.throttling(),
             ),
         ):
             if values:

@@ -100,5 +100,8 @@ class Conv2d(Layer):
             )
         output = (batch, self._outputs, rows, columns)
         return Stage(
-            output, int(scratch), lambda context, x: self._natives[tile].run(context, x, geometry)
+            output,
+            int(scratch),
+            lambda context, x: self._natives[tile].run(context, x, geometry),
+            flops=2 * math.prod((*output, self._inputs, *self._kernel)),
         )

@@ -1,5 +1,7 @@
 """activation(x @ weight + bias), with the weight sent along or resident."""
 
+import math
+
 from neonrpc._tensors import Array
 
 from ..backend import Context, native
@@ -27,6 +29,7 @@ def dense(
         [float_bytes(*_output_shape(x.shape, weight.shape))],
         packed_bytes(*weight.shape) if x.size > len(weight) else 0,
         lambda context: [native.dense(context, x, weight, bias, activation)],
+        2 * x.size * weight.shape[1],
     )
 
 
@@ -44,4 +47,10 @@ class Dense(Layer):
 
     def plan(self, threads: int, shape: Shape) -> Stage:
         output = _output_shape(shape, self._shape)
-        return Stage(output, 0, lambda context, x: self._native.run(context, x), len(shape) == 1)
+        return Stage(
+            output,
+            0,
+            lambda context, x: self._native.run(context, x),
+            len(shape) == 1,
+            2 * math.prod(shape) * output[-1],
+        )

@@ -20,6 +20,7 @@ class Plan(NamedTuple):
     output_bytes: Sequence[int]
     scratch_bytes: int
     run: Callable[[Context], Sequence[Array]]
+    flops: float = 0  # of its matrix products, for benchmarks
 
 
 class Stage(NamedTuple):
@@ -29,6 +30,7 @@ class Stage(NamedTuple):
     scratch_bytes: int
     run: Callable[..., Any]  # (context, x); a recurrent layer also takes state and lengths
     mixes_time: bool = False  # the first axis is not just carried along, so it cannot be streamed
+    flops: float = 0
 
     def on(self, x: Array) -> Plan:
         return Plan(

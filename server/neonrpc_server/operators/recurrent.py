@@ -62,11 +62,14 @@ class Recurrent(Layer):
         self._outputs = self._size if first.projection is None else len(first.hidden_weight)
         # The last extent of h, and for an LSTM of c.
         self.state_sizes = [self._outputs, self._size][: 2 if kind == "lstm" else 1]
+        self._weights = 0
         for index, cell in enumerate(self._cells):
             inputs = self._inputs if index < self._sides else self._sides * self._outputs
             self._check(cell, f"cell {index}'s", inputs, width)
             self.resident_bytes += packed_bytes(inputs + self._outputs + 3, width + 16)
+            self._weights += (inputs + self._outputs) * width
             if cell.projection is not None:
+                self._weights += cell.projection.size
                 self.resident_bytes += packed_bytes(self._size, self._outputs)
 
     def _check(self, cell: _Cell, owner: str, inputs: int, width: int) -> None:
@@ -114,7 +117,8 @@ class Recurrent(Layer):
         )
         if self._count > self._sides:
             scratch += float_bytes(*output)
-        return Stage(output, scratch, lambda *arguments: self._native.run(*arguments))
+        flops = 2 * math.prod(shape[:-1]) * self._weights
+        return Stage(output, scratch, lambda *arguments: self._native.run(*arguments), flops=flops)
 
     def state_shapes(self, batch: Shape) -> list[Shape]:
         """For an input whose batch axis is `batch`, which is () if it has none."""

@@ -59,7 +59,7 @@ def gru_step(
         return list(outputs[:returned])
 
     packing = packed_bytes(size, 2 * size) if batch > 1 else 0
-    return Plan(results[:returned], sum(results[returned:]) + packing, run)
+    return Plan(results[:returned], sum(results[returned:]) + packing, run, 2 * gates.size * size)
 
 
 def lstm_step(
@@ -85,4 +85,5 @@ def lstm_step(
         lambda context: native.lstm_step(
             context, gates, hidden, cell, weight, bias, peepholes, limit
         ),
+        2 * gates.size * size,
     )

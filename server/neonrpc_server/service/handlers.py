@@ -47,7 +47,7 @@ def _set_status(rpc: Any, code: str, reason: str, details: str) -> None:
 class Handlers:
     def __init__(self, engine: Engine, budget: Budget, metrics: Metrics, callers: Callers) -> None:
         self._engine, self._budget, self._callers = engine, budget, callers
-        self._jobs = Jobs(engine.threads, budget)
+        self._jobs = Jobs(engine, budget)
         self._exchange = partial(Exchange, engine, budget, metrics)
         self._info = messages.InfoReply(**asdict(engine.info())).SerializeToString()
 

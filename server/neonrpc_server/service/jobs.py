@@ -8,6 +8,8 @@ from neonrpc._tensors import Array
 from neonrpc._transport import Fields
 
 from ..backend import Context
+from ..bench import Bench, kernel_subject, model_subject
+from ..engine import Engine
 from ..model import Model, content_id
 from ..operators import KERNELS
 from ..operators.plan import Plan
@@ -33,8 +35,8 @@ def as_job(plan: Plan) -> Job:
 
 
 class Jobs:
-    def __init__(self, threads: int, budget: Budget) -> None:
-        self._threads = threads
+    def __init__(self, engine: Engine, budget: Budget) -> None:
+        self._engine, self._threads = engine, engine.threads
         self._budget = budget
 
     def plan(self, name: str, fields: Fields) -> Job:
@@ -62,6 +64,29 @@ class Jobs:
             return Job(schedule.output_bytes, schedule.scratch_bytes, run)
 
         return self._with_model(plan, **source)
+
+    def _bench(self, call: Fields, **settings: Any) -> Job:
+        bench, name = Bench(self._engine, **settings), next(iter(call), "")
+        if name not in KERNELS and name != "run":
+            raise InvalidArgument(f"call is {name or 'empty'}; expected a kernel's call, or run")
+        fields = call[name]
+        fields.pop("reply_limit", None)
+        if name in KERNELS:
+            subject = kernel_subject(self._threads, name, fields)
+            return Job(
+                (),
+                bench.scratch_bytes(subject),
+                lambda context, _: {"benchmark": bench.run(context, subject)},
+            )
+        source = {key: fields.pop(key) for key in ("model_id", "model") if key in fields}
+
+        def run(context: Context, grant: Grant) -> Fields:
+            return {"benchmark": bench.run(context, model_subject(grant.model, **fields))}
+
+        return self._with_model(
+            lambda model: Job((), bench.scratch_bytes(model_subject(model, **fields)), run),
+            **source,
+        )
 
     def _open(self, state: Sequence[Array] = (), **source: Any) -> Job:
         def plan(model: Model) -> Job:

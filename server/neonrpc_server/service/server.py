@@ -22,6 +22,7 @@ from neonrpc._wire.methods import MAX_MESSAGE_BYTES, PING_INTERVAL_MS, PING_TIME
 
 from ..engine import Engine
 from ..limits import Limits
+from ..monitoring.history import History
 from ..monitoring.http import MetricsServer
 from ..monitoring.metrics import Metrics
 from . import allocator, security
@@ -98,10 +99,11 @@ class Server:
             else security.server_credentials(config.tls_dir, has_token)
         )
         limits = config.limits
-        self.engine = Engine(config.threads, limits)
+        self.engine = Engine(config.threads, limits, config.sysfs)
         self._budget = Budget(limits)
         self._callers = Callers(self.engine.threads, limits.stall_seconds)
-        metrics = Metrics(self.engine.info(), self._budget, config.sysfs)
+        metrics = Metrics(self.engine, self._budget)
+        self._history = History(self.engine, self._budget, metrics)
 
         # Every stream and every running or waiting call holds a thread. The rest refuse calls.
         workers = limits.max_calls + limits.max_waiting + limits.max_streams + 32
@@ -114,7 +116,11 @@ class Server:
         )
         self._health = self._add_standard_services()
         self.address = self._bind(config.listen, credentials)
-        self.metrics = None if config.metrics is None else MetricsServer(config.metrics, metrics)
+        self.metrics = (
+            None
+            if config.metrics is None
+            else MetricsServer(config.metrics, metrics, self._history)
+        )
         self._grpc.start()
         self._stopped = threading.Event()
         threading.Thread(target=self._keep_house, daemon=True).start()
@@ -149,6 +155,8 @@ class Server:
         seen = trimmed = 0
         while not self._stopped.wait(_SWEEP_SECONDS):
             self._callers.cancel_stalled()
+            if self.metrics:
+                self._history.sample_if_due()
             admissions = self._budget.admissions
             if trimmed != admissions == seen and self._budget.calls == 0:
                 allocator.return_freed_memory()

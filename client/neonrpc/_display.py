@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from .._transport import Info
+from ._transport import Info
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column is text; the rest are figures, aligned on the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = []
     for first, *rest in (header, *rows):
         cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        print("  ".join((first.ljust(widths[0]), *cells)).rstrip())
+        lines.append("  ".join((first.ljust(widths[0]), *cells)).rstrip())
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:

@@ -1,8 +1,9 @@
 """What explains a slow board, from sysfs. A sensor that is missing or unreadable is left out."""
 
+from itertools import chain
 from pathlib import Path
 
-from ..machine import read_text
+from .machine import read_text
 
 # The low bits of the Raspberry Pi firmware's get_throttled: conditions that hold now.
 _THROTTLE_BITS = ("under_voltage", "frequency_capped", "throttled", "soft_temperature_limit")
@@ -18,6 +19,16 @@ def _number(path: Path, base: int = 10) -> int | None:
 class Sensors:
     def __init__(self, sysfs: Path) -> None:
         self._sysfs = sysfs
+
+    def conditions(self) -> dict[str, float | str | None]:
+        """The fields of a Conditions message."""
+        flags = self.throttling()
+        reasons = ", ".join(reason for reason, holds in flags.items() if holds)
+        return {
+            "celsius": max(self.temperatures().values(), default=None),
+            "hertz": max(self.frequencies().values(), default=None),
+            "throttling": (reasons or "none") if flags else None,
+        }
 
     def temperatures(self) -> dict[str, float]:
         """In degrees Celsius, by zone."""
@@ -37,7 +48,9 @@ class Sensors:
 
     def throttling(self) -> dict[str, float]:
         """1 or 0, by condition."""
-        for path in self._sysfs.glob("devices/platform/soc*/*firmware/get_throttled"):
+        # Where the firmware sits in the device tree differs between Pis.
+        places = (f"devices/platform/{depth}*firmware/get_throttled" for depth in ("soc*/", ""))
+        for path in chain.from_iterable(map(self._sysfs.glob, places)):
             if (flags := _number(path, 16)) is not None:
                 return {name: flags >> bit & 1 for bit, name in enumerate(_THROTTLE_BITS)}
         # Mainline kernels have only the under-voltage alarm.

@@ -1,0 +1,1 @@
+"""What `neonrpc bench` times, and how it shows the result."""

@@ -1,0 +1,78 @@
+"""Check every kernel on a board against float64 references computed here.
+
+Inputs include edge sizes and special values. A bound of 0 ULP means correctly rounded, and a
+relative error is a share of the largest exact value. The exit status is 1 if any kernel fails.
+
+example:
+  neonrpc check ssh://pi@board
+"""
+
+import argparse
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from .._device import Device
+from .._display import describe, table
+from .._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from .._verify.checks import CHECKS, Check, Trial
+from .progress import with_progress
+from .target import add_json, add_target, open_target
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    add_json(parser)
+
+
+def _outcome(device: Device, check: Check) -> dict[str, Any]:
+    error, problem = math.inf, None
+    try:
+        error = max(check.errors(Trial(device)))
+    except (Unavailable, Unauthenticated, DeadlineExceeded):
+        raise
+    except (Error, ValueError, IndexError) as failure:  # a refusal, or an answer of the wrong form
+        problem = str(failure)
+    if error == math.inf:
+        problem = problem or "a special value or a shape is wrong"
+    return {
+        "name": check.name,
+        "error": None if problem else error,
+        "bound": check.bound,
+        "unit": check.unit,
+        "passed": error <= check.bound,
+        "problem": problem,
+    }
+
+
+def main(options: argparse.Namespace) -> int:
+    with open_target(options) as device:
+        info = device.info()
+        outcomes = [_outcome(device, check) for check in with_progress(CHECKS, lambda c: c.name)]
+    failed = [outcome for outcome in outcomes if not outcome["passed"]]
+    if options.json:
+        report = {"device": asdict(info), "passed": not failed, "kernels": outcomes}
+        print(json.dumps(report, indent=2))
+        return int(bool(failed))
+    rows = [
+        (
+            outcome["name"],
+            "-" if outcome["problem"] else f"{outcome['error']:.3g}",
+            f"{outcome['bound']:g}",
+            outcome["unit"],
+            "ok" if outcome["passed"] else "FAILED",
+        )
+        for outcome in outcomes
+    ]
+    print(
+        describe(info),
+        table(("kernel", "worst error", "bound", "", ""), rows),
+        "",
+        sep="\n\n",
+        end="",
+    )
+    for outcome in failed:
+        print(f"{outcome['name']}: {outcome['problem'] or 'the error is over its bound'}")
+    print(f"{len(outcomes) - len(failed)} of {len(outcomes)} passed")
+    return int(bool(failed))

@@ -1,0 +1,35 @@
+groups:
+  - name: neonrpc
+    rules:
+      - alert: NeonrpcBoardDown
+        expr: up{job="neonrpc"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      # Set the threshold to your own deadline. Loading a model is slow by nature.
+      - alert: NeonrpcSlow
+        expr: >
+          histogram_quantile(0.99, sum by (instance, kernel, le)
+          (rate(neonrpc_request_duration_seconds_bucket{phase="total", kernel!="load"}[5m]))) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "p99 of {{ $labels.kernel }} on {{ $labels.instance }} is over 250 ms"
+
+      - alert: NeonrpcErrors
+        expr: >
+          sum by (instance) (rate(neonrpc_requests_total{code!="OK"}[5m]))
+          / sum by (instance) (rate(neonrpc_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the calls to {{ $labels.instance }} fail"
+
+      # Throttling comes in bursts, which `for` would miss.
+      - alert: NeonrpcThrottled
+        expr: max_over_time(neonrpc_throttled[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is slowed down: {{ $labels.reason }}"

@@ -1,0 +1,29 @@
+#!/bin/sh
+# start.sh METRICS_ADDRESS [tls], on the board: replaces the container and waits until it is healthy.
+set -eu
+metrics=$1 tls=${2:-}
+set -- --env "NEONRPC_METRICS=$metrics"
+if [ -n "$tls" ]; then
+  # The key is private to this user, so the server runs as this user.
+  set -- "$@" --volume "$HOME/.config/neonrpc/certs:/certs:ro" --user "$(id -u):$(id -g)"
+fi
+settings=$HOME/.config/neonrpc/env
+[ ! -f "$settings" ] || set -- --env-file "$settings" "$@"
+
+if docker container inspect neonrpc >/dev/null 2>&1; then
+  docker stop neonrpc >/dev/null
+  docker rm neonrpc >/dev/null
+fi
+docker run --detach --name neonrpc --restart unless-stopped --network host --read-only \
+  --cap-drop ALL --security-opt no-new-privileges --log-opt max-size=5m "$@" neonrpc >/dev/null
+
+for _ in $(seq 120); do
+  case $(docker container inspect --format '{{.State.Health.Status}} {{.RestartCount}}' neonrpc) in
+    "healthy 0") exit 0 ;;
+    "starting 0") sleep 1 ;;
+    *) break ;;
+  esac
+done
+echo "deploy: the server did not become healthy. Its log ends:" >&2
+docker logs --tail 5 neonrpc >&2
+exit 1

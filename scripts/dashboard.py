@@ -1,0 +1,124 @@
+"""Print deploy/monitoring/grafana/dashboard.json. Grafana's builders keep it to their schema."""
+
+from itertools import count
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.dashboard import DataSourceRef, VariableRefresh
+
+SOURCE = DataSourceRef("prometheus", "prometheus")
+BOARD = 'instance=~"$board"'
+CALLS = f'{BOARD}, kernel=~"$kernel"'
+DURATION = "neonrpc_request_duration_seconds"
+
+
+def rate(metric: str, selector: str, by: str = "instance") -> str:
+    return f"sum by ({by}) (rate({metric}{{{selector}}}[$__rate_interval]))"
+
+
+def quantile(share: float, phase: str, by: str) -> str:
+    buckets = rate(f"{DURATION}_bucket", f'{CALLS}, phase="{phase}"', f"{by}, le")
+    return f"histogram_quantile({share}, {buckets})"
+
+
+def gauge(name: str) -> str:
+    return f"neonrpc_{name}{{{BOARD}}}"
+
+
+# Each panel's title, unit and queries. A query's key follows the board's name in the legend.
+ROWS: dict[str, list[tuple[str, str, dict[str, str]]]] = {
+    "Latency": [
+        (f"p{percent}", "s", {"{{kernel}}": quantile(percent / 100, "total", "instance, kernel")})
+        for percent in (50, 95, 99)
+    ],
+    "Traffic": [
+        (
+            "Queue against compute, p95",
+            "s",
+            {phase: quantile(0.95, phase, "instance") for phase in ("queue", "compute")},
+        ),
+        (
+            "Calls",
+            "reqps",
+            {"{{kernel}}": rate("neonrpc_requests_total", CALLS, "instance, kernel")},
+        ),
+        (
+            "Errors",
+            "reqps",
+            {
+                "{{code}}": rate("neonrpc_requests_total", f'{CALLS}, code!="OK"', "instance, code")
+                + f" or 0 * {rate('neonrpc_requests_total', CALLS)}"
+            },
+        ),
+    ],
+    "Board": [
+        ("Temperature", "celsius", {"{{zone}}": gauge("temperature_celsius")}),
+        ("CPU frequency", "hertz", {"{{policy}}": gauge("cpu_frequency_hertz")}),
+        ("Throttling", "bool_yes_no", {"{{reason}}": gauge("throttled")}),
+    ],
+    "Resources": [
+        (
+            "Memory",
+            "bytes",
+            {
+                "budget": gauge("memory_budget_bytes"),
+                "reserved": gauge("memory_used_bytes"),
+                "models": gauge("models_resident_bytes"),
+            },
+        ),
+        (
+            "Calls and streams now",
+            "short",
+            {
+                "in flight": gauge("calls_in_flight"),
+                "waiting": gauge("calls_waiting"),
+                "streams": gauge("streams_open"),
+            },
+        ),
+        (
+            "Resident models",
+            "ops",
+            {
+                event: rate(f"neonrpc_model_{event}_total", BOARD)
+                for event in ("hits", "misses", "evictions")
+            },
+        ),
+        (
+            "Bytes moved",
+            "Bps",
+            {
+                "{{direction}}": rate(
+                    "neonrpc_transferred_bytes_total", BOARD, "instance, direction"
+                )
+            },
+        ),
+    ],
+}
+
+
+def variable(name: str, query: str) -> Any:
+    choice = dashboard.QueryVariable(name).datasource(SOURCE).query(query)
+    choice.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+    return choice.multi(True).include_all(True).all_value(".*")
+
+
+def main() -> None:
+    board = dashboard.Dashboard("neonrpc").uid("neonrpc").refresh("5s").time("now-15m", "now")
+    board.with_variable(variable("board", "label_values(neonrpc_build_info, instance)"))
+    board.with_variable(variable("kernel", "label_values(neonrpc_requests_total, kernel)"))
+    ids = count(1)
+    for heading, panels in ROWS.items():
+        board.with_row(dashboard.Row(heading).id(next(ids)))
+        for title, unit, queries in panels:
+            panel = timeseries.Panel().title(title).unit(unit).datasource(SOURCE).min(0)
+            panel.id(next(ids)).legend(common.VizLegendOptions().show_legend(True))
+            for letter, (legend, text) in zip("ABC", queries.items(), strict=False):
+                query = prometheus.Dataquery().ref_id(letter).expr(text)
+                panel.with_target(query.legend_format(f"{{{{instance}}}} {legend}"))
+            board.with_panel(panel.span(24 // len(panels)).height(8))
+    print(JSONEncoder(sort_keys=True, indent=1).encode(board.build()))
+
+
+if __name__ == "__main__":
+    main()
