@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.18)
 project(neonrpc LANGUAGES CXX)
 
 option(NEONRPC_WERROR "Treat warnings as errors" OFF)
-set(NEONRPC_BACKENDS "" CACHE STRING "Back ends to build; by default all that the target has")
+set(NEONRPC_BACKENDS "" CACHE STRING "Instruction sets to build for; by default all that the target has")
+set(NEONRPC_OPTIMIZE -O2 CACHE STRING "The level of optimisation")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,7 +19,7 @@ if(NOT NEONRPC_BACKENDS)
   if(TARGETS_AARCH64)
     set(NEONRPC_BACKENDS neon portable)
   elseif(TARGETS_X86_64)
-    set(NEONRPC_BACKENDS avx2 portable)
+    set(NEONRPC_BACKENDS avx2 avx512 portable)
   elseif(CMAKE_SIZEOF_VOID_P EQUAL 8)
     set(NEONRPC_BACKENDS portable)
   else()
@@ -26,11 +27,12 @@ if(NOT NEONRPC_BACKENDS)
   endif()
 endif()
 
-file(GLOB_RECURSE KERNELS CONFIGURE_DEPENDS native/kernels/*.cpp native/runtime/*.cpp)
-file(GLOB BINDINGS CONFIGURE_DEPENDS native/bindings/*.cpp)
-# One translation unit parses pybind11 once.
-set_source_files_properties(${BINDINGS} PROPERTIES UNITY_GROUP bindings)
-
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+include_directories(native)
+# Contraction would fuse a multiply and an add on one back end and not on another.
+add_compile_options(${NEONRPC_OPTIMIZE} -ffp-contract=off -fno-math-errno
+  -Wall -Wextra $<$<BOOL:${NEONRPC_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleave the math functions' independent vectors, but keep the product's loads in order:
   # hoisting them spills its accumulators.
@@ -40,25 +42,44 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     COMPILE_OPTIONS "-fno-schedule-insns")
 endif()
 
-foreach(backend IN LISTS NEONRPC_BACKENDS)
-  set(module _${backend})
-  pybind11_add_module(${module} NO_EXTRAS ${KERNELS} ${BINDINGS})
-  set_target_properties(${module} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  target_include_directories(${module} PRIVATE native)
-  target_link_libraries(${module} PRIVATE Threads::Threads)
-  target_compile_definitions(${module} PRIVATE
-    NEONRPC_MODULE=${module} NEONRPC_BACKEND="${backend}" NEONRPC_BACKEND_${backend})
-  # Contraction would fuse a multiply and an add on one back end and not on another.
-  target_compile_options(${module} PRIVATE
-    -Wall -Wextra $<$<BOOL:${NEONRPC_WERROR}>:-Werror> -ffp-contract=off -fno-math-errno)
-  if(backend STREQUAL "avx2")
-    target_compile_options(${module} PRIVATE -O2 -mavx2 -mfma)
-  elseif(backend STREQUAL "neon")
-    target_compile_options(${module} PRIVATE -O2 $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8-a>)
-    # Boards have pages of up to 64 KiB.
-    target_link_options(${module} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,max-page-size=65536>)
-  else()
-    target_compile_options(${module} PRIVATE -O1)
+# What no instruction set changes is compiled once, and pybind11 is parsed once.
+file(GLOB BINDINGS CONFIGURE_DEPENDS native/bindings/*.cpp)
+file(GLOB RUNTIME CONFIGURE_DEPENDS native/runtime/*.cpp)
+list(FILTER BINDINGS EXCLUDE REGEX "/module.cpp$")
+add_library(common OBJECT ${BINDINGS} ${RUNTIME})
+set_source_files_properties(${BINDINGS} PROPERTIES UNITY_GROUP bindings)
+set_target_properties(common PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+target_link_libraries(common PRIVATE pybind11::module)
+
+# Kernels that shuffle bytes gain nothing from AVX-512, so its module takes them from AVX2.
+file(GLOB_RECURSE ARITHMETIC CONFIGURE_DEPENDS native/kernels/*.cpp)
+set(SHUFFLING ${ARITHMETIC})
+list(FILTER SHUFFLING INCLUDE REGEX "/kernels/(interpolate|rearrange)[/.]")
+list(REMOVE_ITEM ARITHMETIC ${SHUFFLING})
+
+set(FLAGS_neon $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8-a>)
+set(FLAGS_avx2 -mavx2 -mfma)
+set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq)
+set(FLAGS_portable -O1)
+
+function(add_kernels target isa)
+  add_library(${target} OBJECT ${ARGN})
+  target_compile_options(${target} PRIVATE ${FLAGS_${isa}})
+  target_compile_definitions(${target} PRIVATE NEONRPC_ISA=${isa} NEONRPC_ISA_HEADER="simd/${isa}.h")
+endfunction()
+
+foreach(isa IN LISTS NEONRPC_BACKENDS)
+  string(REPLACE avx512 avx2 backend ${isa})
+  add_kernels(arithmetic_${isa} ${isa} ${ARITHMETIC})
+  if(NOT TARGET shuffling_${backend})
+    add_kernels(shuffling_${backend} ${backend} ${SHUFFLING})
   endif()
-  install(TARGETS ${module} LIBRARY DESTINATION neonrpc_server)
+  pybind11_add_module(_${isa} NO_EXTRAS native/bindings/module.cpp)
+  target_link_libraries(_${isa} PRIVATE common arithmetic_${isa} shuffling_${backend} Threads::Threads)
+  target_compile_definitions(_${isa} PRIVATE NEONRPC_ENTRY_POINT=PyInit__${isa} NEONRPC_BACKEND="${backend}")
+  if(TARGETS_AARCH64 OR isa STREQUAL "neon")
+    # Boards have pages of up to 64 KiB.
+    target_link_options(_${isa} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,max-page-size=65536>)
+  endif()
+  install(TARGETS _${isa} LIBRARY DESTINATION neonrpc_server)
 endforeach()

@@ -68,9 +68,9 @@ def main() -> None:
     emit("pi, in three parts", "kPi", split(mpmath.pi, 3))
     reach = LN2 / 2 * 1.001
     exp = fit(mpmath.exp, lambda r: 1 + r, range(2, 7), -reach, reach)
-    emit("exp(r) = 1 + r P(r) for |r| <= ln(2) / 2", "kExp", [1.0, *exp])
+    emit("exp(r) for |r| <= ln(2) / 2", "kExp", [1.0, 1.0, *exp])
     exp2 = fit(lambda r: 2**r, lambda r: 1, range(1, 7), -0.5, 0.5)
-    emit("2^r = 1 + r P(r) for |r| <= 1/2", "kExp2", exp2)
+    emit("2^r for |r| <= 1/2", "kExp2", [1.0, *exp2])
     log = fit(mpmath.log1p, lambda f: f, range(2, 11), -1 / 3, 1 / 3)
     emit("log(1 + f) = f + f^2 P(f) for |f| <= 1/3", "kLog", log)
     log2 = fit(

@@ -47,7 +47,7 @@ def device(request):
         Server("--threads", 3, env={"NEONRPC_BACKEND": request.param}) as server,
         server.connect() as remote,
     ):
-        assert remote.info().backend == request.param
+        assert remote.info().backend == request.param.replace("avx512", "avx2")
         yield remote
 
 

@@ -1,44 +1,10 @@
-#include "bindings/bindings.h"
-#include "kernels/peak.h"
+// The entry point of one instruction set's module. The bindings behind it are the same in all of
+// them, so pybind11 is compiled once.
+#include <Python.h>
+
+PyMODINIT_FUNC PyInit_bindings();
+PyMODINIT_FUNC NEONRPC_ENTRY_POINT() { return PyInit_bindings(); }
 
 namespace neonrpc::bindings {
-namespace {
-
-bool cpu_has_avx2() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return false;
-#endif
-}
-
-}  // namespace
-
-PYBIND11_MODULE(NEONRPC_MODULE, module) {
-  module.attr("BACKEND") = NEONRPC_BACKEND;
-  module.def("cpu_has_avx2", cpu_has_avx2);
-
-  // Classes are local to the module, so that several back ends can be loaded side by side.
-  py::register_local_exception<Cancelled>(module, "Cancelled");
-  py::class_<Context>(module, "Context", py::module_local())
-      .def(py::init<size_t>())
-      .def(py::init<size_t, double>())
-      .def(py::init<const Context&, size_t>(), py::keep_alive<1, 2>())
-      .def("cancel", &Context::cancel)
-      .def("stop_if_cancelled", &Context::stop_if_cancelled);
-
-  module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());
-  module.def("stream_read", [](const Context& context, const Floats& values, size_t passes) {
-    const py::gil_scoped_release released;
-    return stream_read(context, values.data(), values.size(), passes);
-  });
-
-  bind_elementwise(module);
-  bind_dense(module);
-  bind_recurrent(module);
-  bind_interpolate(module);
-  bind_conv2d(module);
-  bind_rearrange(module);
-}
-
+const char* backend() { return NEONRPC_BACKEND; }
 }  // namespace neonrpc::bindings

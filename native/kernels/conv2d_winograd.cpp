@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/conv2d.h"
-#include "kernels/rearrange.h"
+#include "kernels/transpose.h"
 #include "kernels/winograd.h"
 #include "kernels/winograd_transforms.h"
 #include "runtime/thread_pool.h"

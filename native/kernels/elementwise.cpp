@@ -34,7 +34,7 @@ void run_plain(size_t count, float* out, const float* const* in) {
 template <class Math, class... Floats>
 [[gnu::noinline]] void run_vectors(size_t count, float* out, const Floats*... in) {
   const auto one = [](auto... x) {
-    return any(Math::rare(x...)) ? Math::general(x...) : Math::common(x...);
+    return any_above(Math::rarity(x...), Math::kUsual) ? Math::general(x...) : Math::common(x...);
   };
   size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(out + i, one(load(in + i)...));
@@ -49,10 +49,10 @@ template <class Math, class... Floats>
 [[gnu::noinline]] size_t run_common(size_t count, float* out, const Floats*... in) {
   size_t left = count;
   for (; left >= kGroup; left -= kGroup, out += kGroup, ((in += kGroup), ...)) {
-    I32 rare{};
+    U32 rarest = Math::rarity(load(in)...);
     NEONRPC_UNROLL
-    for (size_t i = 0; i < 4; ++i) rare |= Math::rare(load(in + i * kLanes)...);
-    if (any(rare)) break;
+    for (size_t i = 1; i < 4; ++i) rarest = greater(rarest, Math::rarity(load(in + i * kLanes)...));
+    if (any_above(rarest, Math::kUsual)) break;
     F32 results[4];
     NEONRPC_UNROLL
     for (size_t i = 0; i < 4; ++i) results[i] = Math::common(load(in + i * kLanes)...);

@@ -1,6 +1,7 @@
 // The elementwise functions, over runs of floats.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string_view>
 
@@ -18,7 +19,7 @@ struct Function {
 // Throws std::invalid_argument for an unknown name.
 const Function& find_function(std::string_view name);
 
-// A unary function that is applied in place, and skipped if it is "identity".
+// A unary function that is usually applied in place, and then skipped if it is "identity".
 class Activation {
  public:
   Activation() = default;
@@ -27,6 +28,9 @@ class Activation {
   bool is_identity() const { return run_ == nullptr; }
   void operator()(float* values, size_t count) const {
     if (run_) run_(count, values, &values);
+  }
+  void operator()(const float* values, size_t count, float* out) const {
+    run_ ? run_(count, out, &values) : void(std::copy_n(values, count, out));
   }
 
  private:

@@ -17,20 +17,26 @@ constexpr size_t kDepthBlock = 1024;       // a tile's rows of x stay in the fir
 constexpr size_t kWeightBlock = 32 << 10;  // floats of weights that stay in the second
 constexpr size_t kRowBlock = 20 * kTileRows;
 
-// Few rows take several panels at once, to have enough independent sums in flight.
-constexpr int panels_for(size_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+// Few rows take more panels at once, to have enough independent sums in flight.
+constexpr size_t kMostPanels = std::max(4, 2 * kTilePanels);
+constexpr size_t panels_for(size_t rows) {
+  return rows == 1 ? kMostPanels : std::max(rows == 2 ? 2 : 1, kTilePanels);
+}
 
-struct TileKernels {
-  void (*wide)(const Tile&);
-  void (*single)(const Tile&);
-};
+using TileKernels = std::array<void (*)(const Tile&), kMostPanels>;
+
+template <size_t kRows, size_t... kIndex>
+constexpr TileKernels kernels_by_panels(std::index_sequence<kIndex...>) {
+  return {TileSums<kRows, kIndex + 1>::multiply...};
+}
 
 template <size_t... kIndex>
-constexpr std::array<TileKernels, kTileRows> tile_kernels(std::index_sequence<kIndex...>) {
-  return {TileKernels{TileSums<kIndex + 1, panels_for(kIndex + 1)>::multiply,
-                      TileSums<kIndex + 1, 1>::multiply}...};
+constexpr std::array<TileKernels, kTileRows> kernels_by_rows(std::index_sequence<kIndex...>) {
+  return {kernels_by_panels<kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>())...};
 }
-constexpr auto kTileKernels = tile_kernels(std::make_index_sequence<kTileRows>());
+
+// By rows and then by panels, each less one.
+constexpr auto kTileKernels = kernels_by_rows(std::make_index_sequence<kTileRows>());
 
 // The last panel may be narrower than the kernel, so it goes through a full-width copy.
 void multiply_ragged(Tile tile, size_t rows, size_t columns) {
@@ -40,21 +46,20 @@ void multiply_ragged(Tile tile, size_t rows, size_t columns) {
     for (size_t row = 0; row < rows; ++row) std::copy_n(tile.addend[row], columns, padded[row]);
   }
   tile.addend = tile.out = {padded[0], kPanel};
-  kTileKernels[rows - 1].single(tile);
+  kTileKernels[rows - 1][0](tile);
   for (size_t row = 0; row < rows; ++row) std::copy_n(padded[row], columns, out[row]);
 }
 
 void multiply_across(Tile tile, size_t rows, size_t columns) {
-  const auto run = [&](void (*kernel)(const Tile&), size_t panels) {
-    for (; columns >= panels * kPanel; columns -= panels * kPanel) {
-      kernel(tile);
-      tile.panels += panels * tile.panel_stride;
-      tile.addend = tile.addend.from(0, panels * kPanel);
-      tile.out.data += panels * kPanel;
-    }
-  };
-  run(kTileKernels[rows - 1].wide, panels_for(rows));
-  run(kTileKernels[rows - 1].single, 1);
+  const size_t widest = panels_for(rows);
+  while (columns >= kPanel) {
+    const size_t panels = std::min(columns / kPanel, widest);
+    kTileKernels[rows - 1][panels - 1](tile);
+    tile.panels += panels * tile.panel_stride;
+    tile.addend = tile.addend.from(0, panels * kPanel);
+    tile.out.data += panels * kPanel;
+    columns -= panels * kPanel;
+  }
   if (columns > 0) multiply_ragged(tile, rows, columns);
 }
 
@@ -133,7 +138,7 @@ void multiply(const Context& context, const Product& product, const PackedMatrix
   const size_t rows = product.rows, columns = weights.columns();
   if (rows == 0 || columns == 0) return;
   const size_t depth = std::clamp<size_t>(weights.depth(), 32, kDepthBlock);
-  const size_t width = round_up(kWeightBlock / depth, 4 * kPanel);
+  const size_t width = round_up(kWeightBlock / depth, kMostPanels * kPanel);
   const size_t row_blocks = divide_up(rows, kRowBlock), height = divide_up(rows, row_blocks);
   const size_t blocks = divide_up(columns, width) * row_blocks;
   const size_t threads = threads_for(context, work_of(rows, weights.depth(), columns));

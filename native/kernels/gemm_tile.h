@@ -20,20 +20,24 @@ class TileSums {
  public:
   [[gnu::noinline]] static void multiply(const Tile& tile) {
     TileSums sums;
-    sums.each([&](simd::F32& sum, int row, size_t column) {
-      sum = tile.addend.data ? simd::load(tile.addend[row] + column) : simd::splat(0);
-    });
+    if (tile.addend.data) {
+      sums.each([&](simd::F32& sum, int row, size_t column) {
+        sum = simd::load(tile.addend[row] + column);
+      });
+    } else {
+      sums.each([](simd::F32& sum, int, size_t) { sum = simd::splat(0); });
+    }
 
     const float* weights[kPanels];
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) weights[p] = tile.panels + p * tile.panel_stride;
-    const Rows<const float> x = tile.x;
-    const size_t depth = tile.depth;
-    size_t k = 0;
-    for (; k + 4 <= depth; k += 4) {
+    const float* x[kRows];
+    NEONRPC_UNROLL
+    for (int row = 0; row < kRows; ++row) x[row] = tile.x[row];
+    for (const float* end = x[0] + tile.depth / 4 * 4; x[0] != end;) {
       simd::Factors factors[kRows];
       NEONRPC_UNROLL
-      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row] + k);
+      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
       sums.step(weights,
                 [&](int row, auto b, auto c) { return simd::fma_factor<0>(factors[row], b, c); });
       sums.step(weights,
@@ -43,7 +47,7 @@ class TileSums {
       sums.step(weights,
                 [&](int row, auto b, auto c) { return simd::fma_factor<3>(factors[row], b, c); });
     }
-    _Pragma("GCC unroll 1") for (; k < depth; ++k) {
+    _Pragma("GCC unroll 1") for (size_t k = 0; k < tile.depth % 4; ++k) {
       sums.step(weights,
                 [&](int row, auto b, auto c) { return simd::fma(simd::splat(x[row][k]), b, c); });
     }
@@ -69,8 +73,7 @@ class TileSums {
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       simd::F32 b[kVectors];
-      simd::load_sixteen(weights[p], b);
-      weights[p] += PackedMatrix::kPanel;
+      simd::load_vectors(weights[p], b);
       NEONRPC_UNROLL
       for (int row = 0; row < kRows; ++row) {
         NEONRPC_UNROLL

@@ -1,28 +1,14 @@
 #include "kernels/rearrange.h"
 
 #include "kernels/gather.h"
+#include "runtime/buffer.h"
 #include "runtime/thread_pool.h"
+#include "simd/levels.h"
 
 namespace neonrpc {
 namespace {
 
 using namespace simd;
-
-NEONRPC_INLINE void transpose_square(Rows<const float> from, Rows<float> to) {
-  F32 square[kLanes];
-  NEONRPC_UNROLL
-  for (size_t i = 0; i < kLanes; ++i) square[i] = load(from[i]);
-  simd::transpose(square);
-  NEONRPC_UNROLL
-  for (size_t i = 0; i < kLanes; ++i) store(to[i], square[i]);
-}
-
-void transpose_ragged(Rows<const float> from, size_t rows, size_t columns, Rows<float> to) {
-  F32 square[kLanes] = {};
-  for (size_t i = 0; i < rows; ++i) square[i] = load_first(from[i], columns);
-  simd::transpose(square);
-  for (size_t i = 0; i < columns; ++i) store_first(to[i], square[i], rows);
-}
 
 // Drops axes of one element and joins neighbours that are one run in memory.
 std::vector<StridedAxis> merged(const std::vector<StridedAxis>& axes) {
@@ -90,27 +76,6 @@ void copy_elements(const Context& context, const Element* from, std::vector<Stri
 }
 
 }  // namespace
-
-void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to) {
-  if (rows < kLanes || columns < kLanes) {
-    for (size_t row = 0; row < rows; row += kLanes) {
-      for (size_t column = 0; column < columns; column += kLanes) {
-        transpose_ragged(from.from(row, column), std::min(kLanes, rows - row),
-                         std::min(kLanes, columns - column), to.from(column, row));
-      }
-    }
-    return;
-  }
-  // The last square of each axis overlaps the one before it.
-  for (size_t next = 0; next < rows; next += kLanes) {
-    const size_t row = std::min(next, rows - kLanes), last = columns - kLanes;
-    const auto square = [&](size_t column) {
-      transpose_square({from[row] + column, from.stride}, {to[column] + row, to.stride});
-    };
-    for (size_t column = 0; column < last; column += kLanes) square(column);
-    square(last);
-  }
-}
 
 void copy_view(const Context& context, const float* from, std::vector<StridedAxis> axes,
                float* out) {

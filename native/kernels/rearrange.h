@@ -4,12 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/gemm.h"
+#include "runtime/context.h"
 
 namespace neonrpc {
-
-// to[column][row] = from[row][column]
-void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to);
 
 struct StridedAxis {
   size_t extent, stride;  // in elements

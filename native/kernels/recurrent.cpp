@@ -4,6 +4,7 @@
 
 #include "kernels/gru.h"
 #include "kernels/lstm.h"
+#include "runtime/thread_pool.h"
 
 namespace neonrpc {
 namespace {

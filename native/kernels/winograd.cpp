@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/rearrange.h"
+#include "kernels/transpose.h"
 #include "kernels/winograd_transforms.h"
 #include "runtime/thread_pool.h"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace neonrpc::simd {
+namespace neonrpc::avx2 {
 
 using F32 = float __attribute__((vector_size(32)));
 using F64 = double __attribute__((vector_size(32)));
@@ -16,7 +16,7 @@ using I16 = int16_t __attribute__((vector_size(32)));
 using U8 = uint8_t __attribute__((vector_size(32)));
 
 // 12 accumulators, 2 weights and a factor use 15 of the 16 registers.
-inline constexpr int kTileRows = 6;
+inline constexpr int kTileRows = 6, kTilePanels = 1;
 
 inline F32 splat(float x) { return _mm256_set1_ps(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
@@ -32,7 +32,8 @@ inline F32 at_most(F32 x, float limit) { return _mm256_min_ps(splat(limit), x); 
 inline F32 at_least(F32 x, float limit) { return _mm256_max_ps(splat(limit), x); }
 
 inline F32 select(I32 mask, F32 a, F32 b) { return _mm256_blendv_ps(b, a, F32(mask)); }
-inline bool any(I32 mask) { return _mm256_movemask_ps(F32(mask)) != 0; }
+inline U32 greater(U32 a, U32 b) { return U32(_mm256_max_epu32(__m256i(a), __m256i(b))); }
+inline bool any_above(U32 x, uint32_t limit) { return _mm256_movemask_ps(F32(x <= limit)) != 0xff; }
 
 inline F32 to_float(I32 x) { return _mm256_cvtepi32_ps(__m256i(x)); }
 inline I32 round_to_int(F32 x) { return I32(_mm256_cvtps_epi32(x)); }
@@ -115,17 +116,6 @@ class Lookup {
   __m256i indices_[kWidth];
 };
 
-// Broadcasting from memory costs no arithmetic, so factors stay where they are.
-using Factors = const float*;
-inline Factors load_factors(const float* four) { return four; }
-template <int kIndex>
-F32 fma_factor(Factors factors, F32 b, F32 c) {
-  return fma(splat(factors[kIndex]), b, c);
-}
+}  // namespace neonrpc::avx2
 
-inline void load_sixteen(const float* from, F32 (&to)[2]) {
-  to[0] = _mm256_loadu_ps(from);
-  to[1] = _mm256_loadu_ps(from + 8);
-}
-
-}  // namespace neonrpc::simd
+#include "simd/from_memory.h"

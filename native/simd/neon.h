@@ -3,10 +3,11 @@
 
 #include <arm_neon.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
-namespace neonrpc::simd {
+namespace neonrpc::neon {
 
 using F32 = float32x4_t;
 using F64 = float64x2_t;
@@ -16,7 +17,7 @@ using I16 = int16x8_t;
 using U8 = uint8x16_t;
 
 // 20 accumulators, 5 rows of factors and 4 weights use 29 of the 32 registers.
-inline constexpr int kTileRows = 5;
+inline constexpr int kTileRows = 5, kTilePanels = 1;
 
 inline F32 splat(float x) { return vdupq_n_f32(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
@@ -30,10 +31,8 @@ inline F32 at_most(F32 x, float limit) { return vminq_f32(x, splat(limit)); }
 inline F32 at_least(F32 x, float limit) { return vmaxq_f32(x, splat(limit)); }
 
 inline F32 select(I32 mask, F32 a, F32 b) { return vbslq_f32(vreinterpretq_u32_s32(mask), a, b); }
-inline bool any(I32 mask) {
-  const U32 bits = vreinterpretq_u32_s32(mask);
-  return vgetq_lane_u64(vreinterpretq_u64_u32(vpmaxq_u32(bits, bits)), 0) != 0;
-}
+inline U32 greater(U32 a, U32 b) { return vmaxq_u32(a, b); }
+inline bool any_above(U32 x, uint32_t limit) { return vmaxvq_u32(x) > limit; }
 
 inline F32 to_float(I32 x) { return vcvtq_f32_s32(x); }
 inline I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
@@ -85,17 +84,54 @@ class Lookup {
   U8 indices_;
 };
 
+// Hides a pointer's value. The compiler then steps it within the load, in place of computing each
+// address from a loop counter.
+inline void step(const float*& pointer, size_t floats) {
+  pointer += floats;
+  asm("" : "+r"(pointer));
+}
+
 // One load serves four steps of a product, since FMA can take its factor from a lane.
 using Factors = F32;
-inline Factors load_factors(const float* four) { return vld1q_f32(four); }
+inline Factors load_factors(const float*& four) {
+  const Factors factors = vld1q_f32(four);
+  step(four, 4);
+  return factors;
+}
 template <int kIndex>
 F32 fma_factor(Factors factors, F32 b, F32 c) {
   return vfmaq_laneq_f32(c, b, factors, kIndex);
 }
 
-inline void load_sixteen(const float* from, F32 (&to)[4]) {
-  const float32x4x4_t loaded = vld1q_f32_x4(from);
-  for (int i = 0; i < 4; ++i) to[i] = loaded.val[i];
+template <size_t kCount>
+[[gnu::always_inline]] inline void load_together(const float* from, F32 (&to)[kCount]) {
+  const auto unpack = [&](auto loaded) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) to[i] = loaded.val[i];
+  };
+  if constexpr (kCount == 1) to[0] = vld1q_f32(from);
+  if constexpr (kCount == 2) unpack(vld1q_f32_x2(from));
+  if constexpr (kCount == 3) unpack(vld1q_f32_x3(from));
+  if constexpr (kCount == 4) unpack(vld1q_f32_x4(from));
 }
 
-}  // namespace neonrpc::simd
+template <size_t kCount>
+[[gnu::always_inline]] inline void load_vectors(const float*& from, F32 (&to)[kCount]) {
+  load_together(from, to);
+  step(from, 4 * kCount);
+}
+
+// FMA overwrites its addend, so a constant in a register would be copied for each use, on the
+// same pipes. One load makes four fresh ones; the empty statement keeps it from being hoisted.
+template <const auto& kValues, size_t kFirst, size_t kCount>
+[[gnu::always_inline]] inline void splat_each(F32 (&to)[kCount]) {
+  alignas(64) static std::array<float, 4 * kCount> table = [] {
+    std::array<float, 4 * kCount> lanes{};
+    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] = kValues[kFirst + i / 4];
+    return lanes;
+  }();
+  asm("" : "+m"(table));
+  load_together(table.data(), to);
+}
+
+}  // namespace neonrpc::neon

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace neonrpc::simd {
+namespace neonrpc::portable {
 
 using F32 = float __attribute__((vector_size(16)));
 using F64 = double __attribute__((vector_size(16)));
@@ -16,7 +16,7 @@ using U32 = uint32_t __attribute__((vector_size(16)));
 using I16 = int16_t __attribute__((vector_size(16)));
 using U8 = uint8_t __attribute__((vector_size(16)));
 
-inline constexpr int kTileRows = 2;
+inline constexpr int kTileRows = 2, kTilePanels = 1;
 
 // Kept out of line: inlining these loops everywhere makes the build slow and gains little.
 template <class Vector, class Lane>
@@ -42,7 +42,8 @@ inline F32 floor(F32 x) {
 }
 
 inline F32 select(I32 mask, F32 a, F32 b) { return F32((mask & I32(a)) | (~mask & I32(b))); }
-inline bool any(I32 mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
+inline U32 greater(U32 a, U32 b) { return U32(select(a > b, F32(a), F32(b))); }
+inline bool any_above(U32 x, uint32_t limit) { return std::max({x[0], x[1], x[2], x[3]}) > limit; }
 
 inline F32 minimum(F32 a, F32 b) {
   return select(a < b, a, select(b < a, b, F32(I32(a) | I32(b))));
@@ -104,13 +105,6 @@ class Lookup {
   const uint8_t* indices_;
 };
 
-using Factors = const float*;
-inline Factors load_factors(const float* four) { return four; }
-template <int kIndex>
-F32 fma_factor(Factors factors, F32 b, F32 c) {
-  return fma(splat(factors[kIndex]), b, c);
-}
+}  // namespace neonrpc::portable
 
-inline void load_sixteen(const float* from, F32 (&to)[4]) { std::memcpy(to, from, sizeof to); }
-
-}  // namespace neonrpc::simd
+#include "simd/from_memory.h"

@@ -1,5 +1,5 @@
-// The vector layer that every kernel is written against. Each back end is built as an extension
-// module of its own, so code for one instruction set can never be linked into another.
+// The vector layer that every kernel is written against. The build names the instruction set, and
+// each has a namespace of its own, so the linker can never take one's code for another's.
 //
 // Arithmetic, shifts and comparisons are the compiler's vector operators. A mask is an I32 whose
 // lanes are all ones or all zeros. Every back end gives the same bits, NaN payloads aside, for:
@@ -15,24 +15,21 @@
 //   transpose              of a square of kLanes vectors
 //   Lookup<w>              byte i is row[windows[i / 16] + indices[i]], with indices below 16w;
 //                          it reads the whole 16w bytes of each window
-//   fma_factor<i>          factors[i]*b + c
+//   greater, any_above     the unsigned maximum, and whether any lane is above a limit
+//   load_factors           four floats, for fma_factor<i>: factors[i]*b + c; steps the pointer
+//   load_vectors           consecutive vectors; steps the pointer
+//   splat_each<v, first>   a vector for each of the constants v[first], v[first + 1]...
 #pragma once
 
 #include <cstring>
 
-#if defined(NEONRPC_BACKEND_neon)
-#include "simd/neon.h"
-#elif defined(NEONRPC_BACKEND_avx2)
-#include "simd/avx2.h"
-#else
-#include "simd/portable.h"
-#endif
+#include NEONRPC_ISA_HEADER
 
 // For loops over arrays that must end up in registers, and the functions that hold them.
 #define NEONRPC_UNROLL _Pragma("GCC unroll 16")
 #define NEONRPC_INLINE [[gnu::always_inline]] inline
 
-namespace neonrpc::simd {
+namespace neonrpc::NEONRPC_ISA {
 
 inline constexpr size_t kBytes = sizeof(F32);
 inline constexpr size_t kLanes = kBytes / sizeof(float);
@@ -62,18 +59,6 @@ void store_first(Element* to, Vector value, size_t count) {
   std::memcpy(to, &value, count * sizeof(Element));
 }
 
-// Up to kLanes bytes, each widened to a lane.
-NEONRPC_INLINE I32 load_levels(const uint8_t* from, size_t count) {
-  U32 words{};
-  NEONRPC_UNROLL
-  for (size_t i = 0; i < kLanes / 4; ++i) {
-    uint32_t word = 0;
-    if (count > 4 * i) std::memcpy(&word, from + 4 * i, count - 4 * i < 4 ? count - 4 * i : 4);
-    words[i] = word;
-  }
-  return widen_low(widen_low(U8(words)));
-}
-
 inline F32 copy_sign(F32 magnitude, F32 sign) {
   return F32(U32(magnitude) | (U32(sign) & 0x80000000u));
 }
@@ -94,4 +79,8 @@ NEONRPC_INLINE void map(size_t count, float* out, Function function, const Float
   if (count > 0) store_first(out, function(load_first(in, count)...), count);
 }
 
-}  // namespace neonrpc::simd
+}  // namespace neonrpc::NEONRPC_ISA
+
+namespace neonrpc {
+namespace simd = NEONRPC_ISA;
+}

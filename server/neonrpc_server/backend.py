@@ -15,11 +15,11 @@ def _load(name: str) -> Any:
 
 
 def available() -> list[str]:
-    """The back ends that run here, the fastest first."""
-    built = [name for name in ("neon", "avx2", "portable") if find_spec(f"{__package__}._{name}")]
-    if "avx2" in built and not _load("portable").cpu_has_avx2():
-        built.remove("avx2")
-    return built
+    """The instruction sets that run here, fastest first. avx512 is a form of the avx2 back end."""
+    names = ("neon", "avx512", "avx2", "portable")
+    built = [name for name in names if find_spec(f"{__package__}._{name}")]
+    # The plainest module is the safe one to ask.
+    return [name for name in built if name == "neon" or _load(built[-1]).cpu_runs(name)]
 
 
 def _choose() -> Any:
@@ -31,3 +31,4 @@ def _choose() -> Any:
 
 
 native: Any = _choose()
+uses_avx512 = native.__spec__.name.endswith("avx512")

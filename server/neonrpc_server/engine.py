@@ -12,7 +12,7 @@ from neonrpc._tensors import Array
 from neonrpc._transport import Fields
 
 from . import machine
-from .backend import native
+from .backend import native, uses_avx512
 from .limits import MAX_THREADS, Limits
 from .sensors import Sensors
 
@@ -56,7 +56,7 @@ class Engine:
         return Info(
             neonrpc.__version__,
             platform.machine(),
-            machine.cpu_name(),
+            machine.cpu_name() + " with AVX-512" * uses_avx512,
             native.BACKEND,
             self.threads,
             self.limits.as_dict(),

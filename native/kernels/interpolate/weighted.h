@@ -3,6 +3,7 @@
 
 #include "kernels/gather.h"
 #include "kernels/interpolate/columns.h"
+#include "simd/levels.h"
 
 namespace neonrpc {
 

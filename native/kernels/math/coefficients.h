@@ -19,8 +19,9 @@ inline constexpr float kPi[] = {
     -0x1.ee59dap-49f,
 };
 
-// exp(r) = 1 + r P(r) for |r| <= ln(2) / 2
+// exp(r) for |r| <= ln(2) / 2
 inline constexpr float kExp[] = {
+    0x1.p+0f,
     0x1.p+0f,
     0x1.fffffcp-2f,
     0x1.555492p-3f,
@@ -29,8 +30,9 @@ inline constexpr float kExp[] = {
     0x1.6a4746p-10f,
 };
 
-// 2^r = 1 + r P(r) for |r| <= 1/2
+// 2^r for |r| <= 1/2
 inline constexpr float kExp2[] = {
+    0x1.p+0f,
     0x1.62e43p-1f,
     0x1.ebfbdcp-3f,
     0x1.c6af7cp-5f,

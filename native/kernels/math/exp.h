@@ -6,7 +6,8 @@
 namespace neonrpc::math {
 
 struct Exp {
-  static I32 rare(F32 x) { return ~I32(abs(x) <= 86.0f); }
+  static constexpr uint32_t kUsual = bits_of(86);
+  static U32 rarity(F32 x) { return U32(abs(x)); }
 
   NEONRPC_INLINE static F32 common(F32 x) {
     const F32 rounded = fma(x, splat(kLog2E), splat(kRounder));
@@ -23,7 +24,7 @@ struct Exp {
   NEONRPC_INLINE static F32 reduced(F32 x, F32 rounded) {
     const F32 n = rounded - kRounder;
     const F32 r = fma(n, splat(-kLn2[1]), fma(n, splat(-kLn2[0]), x));
-    return fma(r, polynomial(r, kExp), splat(1));
+    return polynomial<kExp>(r);
   }
 };
 

@@ -9,8 +9,6 @@ struct Decomposed {
   F32 exponent, mantissa;
 };
 
-inline I32 is_not_positive_normal(F32 x) { return I32(U32(x) - 0x00800000u >= 0x7f000000u); }
-
 NEONRPC_INLINE Decomposed decompose_normal(F32 x) {
   const I32 exponent = I32(U32(x) - U32(splat(2.0f / 3))) >> 23;
   return {to_float(exponent), F32(U32(x) - (U32(exponent) << 23))};
@@ -23,7 +21,9 @@ inline Decomposed decompose_positive(F32 x) {
 }
 
 struct Log {
-  static I32 rare(F32 x) { return is_not_positive_normal(x); }
+  // Whatever is not a positive normal number wraps or lands above the largest.
+  static constexpr uint32_t kUsual = 0x7effffff;
+  static U32 rarity(F32 x) { return U32(x) - 0x00800000u; }
 
   NEONRPC_INLINE static F32 common(F32 x) { return of(decompose_normal(x)); }
 
@@ -36,7 +36,7 @@ struct Log {
  private:
   NEONRPC_INLINE static F32 of(Decomposed x) {
     const F32 f = x.mantissa - 1.0f;
-    return fma(x.exponent, splat(kLn2[0]), fma(polynomial(f, kLog), f * f, f));
+    return fma(x.exponent, splat(kLn2[0]), fma(polynomial<kLog>(f), f * f, f));
   }
 };
 

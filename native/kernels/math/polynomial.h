@@ -1,10 +1,11 @@
 // What the math functions are built from.
 //
-// Each function is a struct. `common` is right for every lane that `rare` does not flag, and
-// `general` for all lanes. Where both apply they give the same bits, so that an element's result
-// never depends on its neighbours. docs/kernels.md lists the largest errors.
+// Each function is a struct. `common` is right for every lane whose `rarity` is at most `kUsual`,
+// and `general` for all lanes. Where both apply they give the same bits, so that an element's
+// result never depends on its neighbours. docs/kernels.md lists the largest errors.
 #pragma once
 
+#include <iterator>
 #include <limits>
 
 #include "kernels/math/coefficients.h"
@@ -23,13 +24,27 @@ inline constexpr float kRounder = 0x1.8p23f;
 // The same, with the exponent's bias: shifting the sum's bits left by 23 then gives 2^integer.
 inline constexpr float kBiasedRounder = kRounder + 127;
 
-template <class Vector, class Scalar, size_t kCount>
-NEONRPC_INLINE Vector polynomial(Vector x, const Scalar (&coefficients)[kCount]) {
-  Vector sum = coefficients[kCount - 1] - Vector{};
+// Horner's rule, over the coefficients from kBegin to below kEnd, taken four at a time.
+template <const auto& kCoefficients, size_t kBegin, size_t kEnd>
+NEONRPC_INLINE F32 continue_polynomial(F32 x, F32 sum) {
+  constexpr size_t kCount = kEnd - kBegin < 4 ? kEnd - kBegin : 4, kFirst = kEnd - kCount;
+  F32 coefficients[kCount];
+  splat_each<kCoefficients, kFirst>(coefficients);
   NEONRPC_UNROLL
-  for (size_t i = kCount - 1; i > 0; --i) sum = fma(sum, x, coefficients[i - 1] - Vector{});
+  for (size_t i = kCount; i > 0; --i) sum = fma(sum, x, coefficients[i - 1]);
+  if constexpr (kFirst > kBegin) return continue_polynomial<kCoefficients, kBegin, kFirst>(x, sum);
   return sum;
 }
+
+// The constant term is coefficient kBegin.
+template <const auto& kCoefficients, size_t kBegin = 0>
+NEONRPC_INLINE F32 polynomial(F32 x) {
+  constexpr size_t kDegree = std::size(kCoefficients) - 1;
+  return continue_polynomial<kCoefficients, kBegin, kDegree>(x, splat(kCoefficients[kDegree]));
+}
+
+// The bits order positive floats as unsigned integers, with NaN above infinity.
+constexpr uint32_t bits_of(float x) { return __builtin_bit_cast(uint32_t, x); }
 
 // x * 2^n, where `rounded` is n + kRounder and the result is a normal number.
 inline F32 scale_normal(F32 x, F32 rounded) { return F32(U32(x) + (U32(rounded) << 23)); }

@@ -7,10 +7,11 @@
 namespace neonrpc::math {
 
 struct Pow {
-  // The second test keeps |t| below 125, from |log2 x| < |exponent| + 1, and catches a NaN in y.
-  static I32 rare(F32 x, F32 y) {
+  // The bound keeps |t| below 125, from |log2 x| < |exponent| + 1, and catches a NaN in y.
+  static constexpr uint32_t kUsual = bits_of(124);
+  static U32 rarity(F32 x, F32 y) {
     const F32 bound = fma(abs(decompose_normal(x).exponent), abs(y), abs(y));
-    return is_not_positive_normal(x) | ~I32(bound < 125.0f);
+    return U32(bound) | U32(Log::rarity(x) > Log::kUsual);
   }
 
   NEONRPC_INLINE static F32 common(F32 x, F32 y) {
@@ -47,7 +48,10 @@ struct Pow {
 
   NEONRPC_INLINE static F64 log2(F64 exponent, F64 mantissa) {
     const F64 s = (mantissa - 1.0) / (mantissa + 1.0);
-    return fma(s, polynomial(s * s, kLog2), exponent);
+    F64 sum = kLog2[std::size(kLog2) - 1] - F64{};
+    NEONRPC_UNROLL
+    for (size_t i = std::size(kLog2) - 1; i > 0; --i) sum = fma(sum, s * s, kLog2[i - 1] - F64{});
+    return fma(s, sum, exponent);
   }
 
   NEONRPC_INLINE static Power power_of_two(Decomposed x, F32 y) {
@@ -59,7 +63,7 @@ struct Pow {
   NEONRPC_INLINE static F32 fraction(const Power& t, F32 rounded) {
     const F32 n = rounded - kRounder;
     const F32 r = narrow(t.low - widen_low(n), t.high - widen_high(n));
-    return fma(r, polynomial(r, kExp2), splat(1));
+    return polynomial<kExp2>(r);
   }
 };
 

@@ -7,7 +7,9 @@
 namespace neonrpc::math {
 
 struct Sigmoid {
-  static I32 rare(F32 x) { return I32(x < -86.0f); }
+  // As unsigned integers, negative floats come after all the positive ones.
+  static constexpr uint32_t kUsual = bits_of(-86);
+  static U32 rarity(F32 x) { return U32(x); }
 
   NEONRPC_INLINE static F32 common(F32 x) {
     x = at_most(x, 20.0f);
@@ -15,11 +17,11 @@ struct Sigmoid {
     const F32 n = rounded - kBiasedRounder;
     const F32 r = fma(n, splat(kLn2[1]), fma(n, splat(kLn2[0]), -x));
     const F32 s = F32(U32(rounded) << 23);
-    return s / (fma(r, polynomial(r, kExp), s) + 1.0f);
+    return s / (fma(r, polynomial<kExp, 1>(r), s) + 1.0f);
   }
 
   // Far to the left, 1 + exp(x) is 1.
-  static F32 general(F32 x) { return select(rare(x), Exp::general(x), common(x)); }
+  static F32 general(F32 x) { return select(I32(x < -86.0f), Exp::general(x), common(x)); }
 };
 
 }  // namespace neonrpc::math

@@ -24,7 +24,8 @@ inline float reduce_huge_angle(uint32_t bits, bool cosine) {
 
 template <bool kCosine>
 struct Sinusoid {
-  static I32 rare(F32 x) { return I32(abs(x) > 0x1p16f); }
+  static constexpr uint32_t kUsual = bits_of(0x1p16f);
+  static U32 rarity(F32 x) { return U32(abs(x)); }
 
   NEONRPC_INLINE static F32 common(F32 x) {
     const F32 angle = abs(x);
@@ -37,7 +38,7 @@ struct Sinusoid {
   }
 
   static F32 general(F32 x) {
-    const I32 huge = rare(x);
+    const I32 huge = I32(rarity(x) > kUsual);
     const U32 bits = U32(abs(x));
     F32 r{};
     for (size_t i = 0; i < kLanes; ++i) {
@@ -50,7 +51,7 @@ struct Sinusoid {
   NEONRPC_INLINE static F32 finish(F32 r, F32 x) {
     const F32 square = r * r;
     // Rounding can carry the sum just past 1.
-    const F32 y = at_least(at_most(fma(polynomial(square, kSin), square * r, r), 1), -1);
+    const F32 y = at_least(at_most(fma(polynomial<kSin>(square), square * r, r), 1), -1);
     return kCosine ? y : F32(U32(y) ^ U32(x) ^ U32(abs(x)));
   }
 };

@@ -12,7 +12,7 @@ NEONRPC_INLINE F32 tanh(F32 x) {
   const F32 rounded = fma(magnitude, splat(2 * kLog2E), splat(kBiasedRounder));
   const F32 r = fma(rounded - kBiasedRounder, splat(-kLn2[0] / 2), magnitude);
   const F32 square = r * r;
-  const F32 tanh_r = fma(polynomial(square, kTanh), square * r, r);
+  const F32 tanh_r = fma(polynomial<kTanh>(square), square * r, r);
   const F32 s = F32(U32(rounded) << 23);
   const F32 below = s - 1.0f, above = s + 1.0f;
   return copy_sign(fma(above, tanh_r, below) / fma(below, tanh_r, above), x);

@@ -1,0 +1,51 @@
+#include "bindings/bindings.h"
+#include "kernels/peak.h"
+
+namespace neonrpc::bindings {
+namespace {
+
+// Whether this processor runs the module of that instruction set.
+bool cpu_runs([[maybe_unused]] std::string_view isa) {
+#if defined(__x86_64__)
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (isa == "avx2") return avx2;
+  if (isa == "avx512") return avx2 && __builtin_cpu_supports("avx512dq");
+#endif
+  return true;
+}
+
+void bind_runtime(py::module_& module) {
+  module.def("cpu_runs", cpu_runs);
+
+  // Classes are local to the module, so that several back ends can be loaded side by side.
+  py::register_local_exception<Cancelled>(module, "Cancelled");
+  py::class_<Context>(module, "Context", py::module_local())
+      .def(py::init<size_t>())
+      .def(py::init<size_t, double>())
+      .def(py::init<const Context&, size_t>(), py::keep_alive<1, 2>())
+      .def("cancel", &Context::cancel)
+      .def("stop_if_cancelled", &Context::stop_if_cancelled);
+
+  module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());
+  module.def("stream_read", [](const Context& context, const Floats& values, size_t passes) {
+    const py::gil_scoped_release released;
+    return stream_read(context, values.data(), values.size(), passes);
+  });
+}
+
+}  // namespace
+
+const char* backend();
+
+PYBIND11_MODULE(bindings, module) {
+  module.attr("BACKEND") = backend();
+  bind_runtime(module);
+  bind_elementwise(module);
+  bind_dense(module);
+  bind_recurrent(module);
+  bind_interpolate(module);
+  bind_conv2d(module);
+  bind_rearrange(module);
+}
+
+}  // namespace neonrpc::bindings

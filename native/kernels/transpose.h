@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/gemm.h"
+
+namespace neonrpc {
+
+// to[column][row] = from[row][column]
+void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to);
+
+}  // namespace neonrpc
