@@ -36,7 +36,7 @@ test-arm64: ## Cross-build the wheel and test it under QEMU
 	@$(call pytest,test) tests/arm64
 
 test-deploy: ## Test the image, deploy/, the live page and load balancing
-	@scripts/require.sh buildah:buildah mmdebstrap:mmdebstrap qemu-aarch64:qemu-user \
+	@scripts/require.sh buildah:buildah mmdebstrap:mmdebstrap qemu-aarch64-static:qemu-user-static \
 	  prometheus:prometheus nginx:nginx-light chromium:chromium chromedriver:chromium-driver \
 	  sshd:openssh-server systemd-analyze:systemd docker-compose:docker-compose
 	@$(call pytest,deploy) --numprocesses 2 --dist loadfile tests/deploy
@@ -60,6 +60,7 @@ bench: ## Race the kernels and the transport against their peers
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@scripts/require.sh llvm-mca-19:llvm-19 cc:gcc
 	@scripts/arm64_setup.sh release
+	@$(if $(findstring --alone,$(ARGS)),,scripts/arm64_peers.sh)
 	@$(call project,test) benchmarks/arm64.py $(ARGS)
 
 lint: ## Run ruff, mypy and clang-format, and check the generated code

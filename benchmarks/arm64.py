@@ -84,14 +84,14 @@ def compare_with_peers(counts: dict[str, dict[str, int]], targets: Targets) -> N
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--alone", action="store_true", help="only compare with the kept counts")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--keep", action="store_true", help=f"write the counts to {KEPT.name}")
     parser.add_argument("--shift", type=int, default=0, help="add this to the sizes")
     options = parser.parse_args()
     targets = Targets()
     if not options.alone:
         compare_with_peers(count(options.shift, PEERS), targets)
-        check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
+    check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
     if not options.shift:
         own = {workload: libraries["neonrpc"] for workload, libraries in count(0, ()).items()}
         if options.keep:

@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 out=build/sanitize
 mkdir -p $out
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all -g1"
+quickly=(--config-settings cmake.define.NEONRPC_OPTIMIZE=-O1)
 # Python leaks by design, and the tests ask for more memory than exists.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 
@@ -20,18 +21,20 @@ threads() {
 host() {
   scripts/environment.sh test --project
   local python=build/env/test/bin/python backend
-  backend=$($python -c 'import neonrpc; print(neonrpc.local().info().backend)')
+  backend=$($python -c 'from neonrpc_server import backend; print(backend.available()[0])')
   $python -m pip install --quiet --upgrade --no-deps --target $out/site build/wheel/*.whl
   CXX=g++ CXXFLAGS=$flags PATH=$PWD/build/env/build/bin:$PATH \
     pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $out \
-    --config-settings build-dir=$out/native --config-settings "cmake.define.NEONRPC_BACKENDS=$backend" .
+    --config-settings build-dir=$out/native "${quickly[@]}" \
+    --config-settings "cmake.define.NEONRPC_BACKENDS=$backend" .
   cp $out/native/_"$backend".*.so $out/site/neonrpc_server
   LD_PRELOAD=$(runtime_of g++) PYTHONPATH=$out/site \
     $python -m pytest -q --capture=sys --numprocesses 2 --in-process --sanitized tests/kernels
 }
 
 neon() {
-  CXXFLAGS=$flags scripts/arm64_setup.sh sanitized --config-settings cmake.define.NEONRPC_BACKENDS=neon
+  CXXFLAGS=$flags scripts/arm64_setup.sh sanitized "${quickly[@]}" \
+    --config-settings cmake.define.NEONRPC_BACKENDS=neon
   local runtime
   runtime=$(runtime_of aarch64-linux-gnu-g++)
   ARM64_BUILD=sanitized \

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -51,6 +52,15 @@ def run_cli(*arguments, env=(), **options):
     return subprocess.run(
         command, capture_output=True, text=True, env=os.environ | dict(env), timeout=200, **options
     )
+
+
+@contextmanager
+def running(*command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 class Server:

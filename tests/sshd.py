@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-from servers import accepts, free_port, wait_for
+from servers import accepts, free_port, running, wait_for
 
 
 @contextmanager
-def ssh_board(folder, monkeypatch, remote_path=None):
+def ssh_board(folder, monkeypatch, home=None):
     for key in ("host", "user"):
         subprocess.run(
             ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
@@ -22,8 +22,8 @@ def ssh_board(folder, monkeypatch, remote_path=None):
         "PidFile none\nStrictModes no\nUsePAM yes\nPasswordAuthentication no\n"
         "KbdInteractiveAuthentication no\n"
         + (
-            f'ForceCommand PATH={remote_path} /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
-            if remote_path
+            f'ForceCommand cd {home} && HOME=$PWD PATH=$PWD:$PATH sh -c "$SSH_ORIGINAL_COMMAND"\n'
+            if home
             else ""
         )
     )
@@ -42,11 +42,6 @@ def ssh_board(folder, monkeypatch, remote_path=None):
     monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
-    with subprocess.Popen(
-        ["/usr/sbin/sshd", "-D", "-f", folder / "sshd_config", "-E", folder / "log"]
-    ) as sshd:
-        try:
-            wait_for(lambda: accepts(port))
-            yield folder / "log"
-        finally:
-            sshd.terminate()
+    with running("/usr/sbin/sshd", "-D", "-f", folder / "sshd_config", "-E", folder / "log"):
+        wait_for(lambda: accepts(port))
+        yield folder / "log"

@@ -58,9 +58,9 @@ def model_subject(
     schedule = model.schedule(x)
     schedule.check(state, lengths)
     parts = [
-        _Part(name, stage.flops, sum(sizes))
-        for name, stage, sizes in zip(
-            model.names, schedule.stages, pairwise(schedule.tensor_bytes), strict=True
+        _Part(getattr(layer, "name", name), stage.flops, sum(sizes))
+        for name, layer, stage, sizes in zip(
+            model.names, model.layers, schedule.stages, pairwise(schedule.tensor_bytes), strict=True
         )
     ]
     return Subject(

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 import neonrpc
 from arrays import assert_close
+from neonrpc._cli import main
 
 
 def make_model(nodes, feeds, stored):
@@ -114,3 +115,12 @@ def test_refuses_by_name(nodes, message):
 def test_a_node_is_chosen_by_name(remote):
     model = make_model([lstm("first", clip=1.0), lstm("second")], {"X": WEIGHTS["h"]}, WEIGHTS)
     assert remote.load(neonrpc.LSTM.from_onnx(model, "second"))([[0]])[0] == 0
+
+
+def test_bench_times_each_recurrent_node_of_a_file(server, tmp_path, capsys):
+    model = make_model([lstm("first"), lstm("second")], {"X": WEIGHTS["h"]}, WEIGHTS)
+    onnx.save(model, tmp_path / "two.onnx")
+    options = ["--steps", "3", "--seconds", "0.01"]
+    assert main(["bench", server.address, str(tmp_path / "two.onnx"), *options]) == 0
+    rows = [line for line in capsys.readouterr().out.splitlines() if "T=3 B=1" in line]
+    assert [("first" in row, "second" in row) for row in rows] == [(True, False), (False, True)]

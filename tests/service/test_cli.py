@@ -8,18 +8,6 @@ import neonrpc
 from neonrpc._cli import _COMMANDS, demo, main
 
 
-@pytest.fixture
-def run(server, tmp_path, monkeypatch, capsys):
-    """Runs a command against the server, and gives its exit status and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(name, *arguments):
-        status = main([name, server.address, *arguments])
-        return status, "".join(capsys.readouterr())
-
-    return command
-
-
 @pytest.mark.parametrize("module", _COMMANDS, ids=lambda module: module.__name__)
 def test_help_has_an_example(module, capsys):
     name = module.__name__.rpartition(".")[2]

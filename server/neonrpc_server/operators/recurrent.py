@@ -37,6 +37,7 @@ class Recurrent(Layer):
             raise InvalidArgument("kind is missing")
         self.direction = direction
         self._kind = kind
+        self.name = kind.partition("_")[0]
         self._sides = 2 if direction == "bidirectional" else 1
         self._count = len(cells)
         if not cells or self._count % self._sides:

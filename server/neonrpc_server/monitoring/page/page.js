@@ -44,8 +44,10 @@ function showFigures({ info, overall }, latest) {
     ["p50", seconds(overall.p50)],
     ["p99", seconds(overall.p99)],
     ["Errors", percent(failing(overall)), overall.errors ? "red" : ""],
-    ["Running, waiting, streams", [latest.running, latest.waiting, latest.streams].map(count).join(", ")],
-    [`Memory, of ${bytes(info.limits.memory_budget_bytes)}`, bytes(latest.memory)],
+    ["In flight", count(latest.running)],
+    ["Waiting", count(latest.waiting), latest.waiting ? "amber" : ""],
+    ["Open streams", count(latest.streams)],
+    ["Budget in use", percent(Math.round((1000 * (latest.memory ?? 0)) / info.limits.memory_budget_bytes) / 1000)],
   ];
   byId("figures").replaceChildren(
     ...figures.map(([name, value, colour = ""]) => element("div", "", element("dt", "", name), element("dd", colour, value))),
@@ -86,7 +88,7 @@ function show(history) {
   const slowed = latest.throttling && latest.throttling !== "none";
   if (slowed) showStatus(`Slowed down: ${latest.throttling.replaceAll("_", " ")}`, "amber");
   else showStatus("Serving", "green");
-  byId("device").textContent = `${info.cpu} · ${info.backend} · threads: ${info.threads} · version ${info.version}`;
+  byId("device").textContent = `${info.cpu} · ${info.backend} · threads: ${info.threads} · budget: ${bytes(info.limits.memory_budget_bytes)} · version ${info.version}`;
   showFigures(history, latest);
   showCharts(history, latest);
   showKernels(history);

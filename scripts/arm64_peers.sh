@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Installs the peers' aarch64 wheels, after scripts/arm64_setup.sh.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+[ ! -d build/arm64/peers ] || exit 0
+PATH=$PWD/build/env/build/bin:$PATH scripts/cross_install.sh aarch64 build/arm64/peers \
+  --requirement requirements/arm64-peers.txt --constraint requirements/image.txt

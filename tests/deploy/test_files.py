@@ -1,0 +1,72 @@
+"""Each file in deploy/ passes its own tool's validator."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    "files", [["compose.yaml"], ["compose.yaml", "compose.tls.yaml"], ["monitoring/compose.yaml"]]
+)
+def test_compose(files, tmp_path):
+    flags = [f"--file={DEPLOY / name}" for name in files]
+    config = output_of(
+        "docker-compose", *flags, "config", env=os.environ | {"CERTS": str(tmp_path)}
+    )
+    for service in yaml.safe_load(config)["services"].values():
+        assert service["restart"] == "unless-stopped"
+        for volume in service.get("volumes", ()):
+            assert volume["type"] == "volume" or Path(volume["source"]).exists()
+
+
+def test_kubernetes():
+    daemons, service = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    for resource in (daemons, service):
+        assert kubernetes_validate.validate(
+            resource, kubernetes_validate.latest_version(), strict=True
+        )
+    pod = daemons["spec"]["template"]
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        command = pod["spec"]["containers"][0][probe]["exec"]["command"]
+        assert str(command).replace("'", '"') in (ROOT / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_systemd(tls, tmp_path):
+    # The validator insists that the program exists.
+    unit = (DEPLOY / "neonrpc.service").read_text().replace("/opt/neonrpc", sys.prefix)
+    if tls:
+        unit = unit.replace("#LoadCredential", "LoadCredential").replace(
+            "#Environment", "Environment"
+        )
+    (tmp_path / "neonrpc.service").write_text(unit)
+    assert output_of("systemd-analyze", "verify", tmp_path / "neonrpc.service") == ""
+
+
+def test_the_dashboard_is_what_its_script_generates():
+    committed = (DEPLOY / "monitoring/grafana/dashboard.json").read_text()
+    assert output_of(sys.executable, ROOT / "scripts/dashboard.py") == committed
+
+
+def test_prometheus_configuration_and_alerts():
+    assert "4 rules found" in output_of(
+        "promtool", "check", "config", DEPLOY / "monitoring/prometheus.yml"
+    )
+    assert "SUCCESS" in output_of(
+        "promtool", "test", "rules", Path(__file__).with_name("alerts_test.yaml")
+    )
