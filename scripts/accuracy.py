@@ -36,6 +36,8 @@ def pow_operands(random: np.random.Generator, kind: int) -> list[Array]:
     near_one = (1 + random.uniform(-0.5, 1, BLOCK) * 2.0 ** -random.integers(0, 24)).astype(
         np.float32
     )
+    if kind == 4:  # small exponents, which take a path of their own
+        return list(np.float32([2 ** random.normal(0, 2, BLOCK), random.uniform(-17, 17, BLOCK)]))
     x = [anywhere[0], np.abs(anywhere[0]), near_one, -near_one][kind]
     with np.errstate(all="ignore"):
         # Exponents that spread the results over the whole range, subnormals and overflow included.
@@ -48,7 +50,7 @@ def sweep(name: str, stride: int, part: int) -> Worst:
     starts = range(part * 2**32 // PARTS, (part + 1) * 2**32 // PARTS, BLOCK * stride)
     if name == "pow":
         return max(
-            worst_of(device, name, *pow_operands(random, i % 4)) for i in range(len(starts) // 4)
+            worst_of(device, name, *pow_operands(random, i % 5)) for i in range(len(starts) // 4)
         )
     offsets = np.arange(BLOCK, dtype=np.uint32) * np.uint32(stride)
     return max(

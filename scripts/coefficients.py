@@ -77,6 +77,16 @@ def main() -> None:
         lambda s: 2 * mpmath.atanh(s) / mpmath.ln2, lambda s: 0, range(1, 12, 2), 1e-6, 0.2, float
     )
     emit("log2((1 + s) / (1 - s)) = s P(s^2) for |s| <= 1/5", "kLog2", log2, "double")
+    slope = float(np.float32(2 / LN2))
+    print(f"\ninline constexpr float kLog2Slope = {literal(slope, 'float')};")
+    rest = fit(
+        lambda s: 2 * mpmath.atanh(s) / mpmath.ln2,
+        lambda s: slope * s,
+        range(1, 10, 2),
+        1e-6,
+        0.172,
+    )
+    emit("The same P less kLog2Slope, for |s| <= 0.172", "kLog2Rest", rest)
     sin = fit(mpmath.sin, lambda r: r, range(3, 12, 2), 1e-6, np.pi / 2 * 1.01)
     emit("sin(r) = r + r^3 P(r^2) for |r| <= pi / 2", "kSin", sin)
     tanh = fit(mpmath.tanh, lambda r: r, range(3, 8, 2), 1e-6, reach / 2)

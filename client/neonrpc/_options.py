@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +34,8 @@ def refuse(name: str, value: Any, expected: str) -> InvalidArgument:
 def choice(name: str, value: Any, choices: Sequence[str], **synonyms: str) -> str:
     """The choice that `value` names, in lower case."""
     if isinstance(value, str):
+        if value in choices:
+            return value.lower()
         word = value.strip().lower().replace("-", "_")
         word = synonyms.get(word, word)
         if word in choices or word.upper() in choices:
@@ -52,7 +55,7 @@ def flag(name: str, value: Any) -> bool:
 
 def integer(name: str, value: Any) -> int:
     try:
-        whole = isinstance(value, float | np.floating) and float(value).is_integer()
+        whole = isinstance(value, (float, np.floating)) and float(value).is_integer()
         result = int(value) if whole else operator.index(value)
     except TypeError:
         raise refuse(name, value, "a whole number") from None
@@ -91,18 +94,24 @@ def optional(read: Callable[..., T], name: str, value: Any, *more: Any) -> T | N
 def several(name: str, value: Any, read: Callable[[str, Any], T]) -> list[T]:
     """Each item of a sequence, or a lone value as a list of one."""
     try:
-        items = [value] if isinstance(value, str | bytes) else list(value)
+        items = [value] if isinstance(value, (str, bytes)) else list(value)
     except TypeError:
         items = [value]
     return [read(name, item) for item in items]
 
 
-def pair(name: str, value: Any, read: Callable[[str, Any], T]) -> list[T]:
+def pair(name: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, T]:
     """Values for height and width. One value serves both."""
     items = several(name, value, read)
     if len(items) not in (1, 2):
         raise refuse(name, value, "one number or (height, width)")
-    return [items[0], items[-1]]
+    return items[0], items[-1]
+
+
+_size, _scale = partial(pair, read=integer), partial(pair, read=number)
+_library, _coordinates, _rounding = (
+    partial(choice, choices=choices) for choices in (LIBRARIES, COORDINATES, ROUNDINGS)
+)
 
 
 def resize(
@@ -119,16 +128,21 @@ def resize(
     exclude_outside: Any,
 ) -> dict[str, Any]:
     """The fields of a Resize message."""
-    return {
-        "size": optional(pair, "size", size, integer),
-        "scale": optional(pair, "scale", scale, number),
+    fields: dict[str, Any] = {
         "mode": choice("mode", mode, MODES, linear="bilinear", cubic="bicubic"),
         "layout": choice("layout", layout, IMAGE_LAYOUTS),
-        "like": optional(choice, "like", like, LIBRARIES),
-        "align_corners": optional(flag, "align_corners", align_corners),
-        "antialias": optional(flag, "antialias", antialias),
-        "coordinates": optional(choice, "coordinates", coordinates, COORDINATES),
-        "rounding": optional(choice, "rounding", rounding, ROUNDINGS),
-        "cubic_coefficient": optional(number, "cubic_coefficient", cubic_coefficient),
-        "exclude_outside": optional(flag, "exclude_outside", exclude_outside),
     }
+    for name, value, read in (
+        ("size", size, _size),
+        ("scale", scale, _scale),
+        ("like", like, _library),
+        ("align_corners", align_corners, flag),
+        ("antialias", antialias, flag),
+        ("coordinates", coordinates, _coordinates),
+        ("rounding", rounding, _rounding),
+        ("cubic_coefficient", cubic_coefficient, number),
+        ("exclude_outside", exclude_outside, flag),
+    ):
+        if value is not None:
+            fields[name] = read(name, value)
+    return fields

@@ -9,7 +9,8 @@ bool cpu_runs([[maybe_unused]] std::string_view isa) {
 #if defined(__x86_64__)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (isa == "avx2") return avx2;
-  if (isa == "avx512") return avx2 && __builtin_cpu_supports("avx512dq");
+  if (isa == "avx512")
+    return avx2 && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
 #endif
   return true;
 }

@@ -43,30 +43,44 @@ void read_window(const ConvShape& shape, const Window& window, const float* plan
   }
 }
 
-template <size_t kTile>
-[[gnu::noinline]] void transform_input(Rows<const float> window, Rows<float> matrices) {
-  constexpr size_t kSide = kTile + 2;
-  _Pragma("GCC unroll 1") for (size_t lane = 0; lane < kGroup; lane += kLanes) {
-    float* to = matrices.data + lane;
-    transform_square<kSide, kSide, Winograd<kTile>::input>(
-        [&](size_t row, size_t column) { return load(window[row] + lane + column * kGroup); },
-        [&](size_t, size_t, F32 value) {
-          store(to, value);
-          to += matrices.stride;
-        });
+// Applies a transform down the columns of a square, and then along its rows. Steps are in floats.
+// The loops stay rolled: a square does not fit in registers, and unrolling only adds spills.
+template <size_t kIn, size_t kOut, Vectors<kOut> (*kTransform)(const Vectors<kIn>&)>
+NEONRPC_INLINE void transform_group(const float* from, size_t from_down, size_t from_across,
+                                    float* to, size_t to_down, size_t to_across) {
+  alignas(kCacheLine) float half[kOut * kIn * kGroup];
+  const auto line = [](const float* in, size_t in_step, float* out, size_t out_step)
+                        __attribute__((always_inline)) {
+                          NEONRPC_UNROLL
+                          for (size_t lane = 0; lane < kGroup; lane += kLanes) {
+                            Vectors<kIn> items;
+                            NEONRPC_UNROLL
+                            for (size_t i = 0; i < kIn; ++i)
+                              items[i] = load(in + i * in_step + lane);
+                            const Vectors<kOut> results = kTransform(items);
+                            NEONRPC_UNROLL
+                            for (size_t i = 0; i < kOut; ++i)
+                              store(out + i * out_step + lane, results[i]);
+                          }
+                        };
+  _Pragma("GCC unroll 1") for (size_t column = 0; column < kIn; ++column, from += from_across) {
+    line(from, from_down, half + column * kGroup, kIn * kGroup);
+  }
+  _Pragma("GCC unroll 1") for (size_t row = 0; row < kOut; ++row, to += to_down) {
+    line(half + row * kIn * kGroup, kGroup, to, to_across);
   }
 }
 
-template <size_t kTile>
+template <size_t kTile, size_t kSide = kTile + 2>
+[[gnu::noinline]] void transform_input(Rows<const float> window, Rows<float> matrices) {
+  transform_group<kSide, kSide, Winograd<kTile>::input>(
+      window.data, window.stride, kGroup, matrices.data, kSide * matrices.stride, matrices.stride);
+}
+
+template <size_t kTile, size_t kSide = kTile + 2>
 [[gnu::noinline]] void transform_output(Rows<const float> matrices, Rows<float> window) {
-  constexpr size_t kSide = kTile + 2;
-  _Pragma("GCC unroll 1") for (size_t lane = 0; lane < kGroup; lane += kLanes) {
-    transform_square<kSide, kTile, Winograd<kTile>::output>(
-        [&](size_t row, size_t column) { return load(matrices[row * kSide + column] + lane); },
-        [&](size_t row, size_t column, F32 value) {
-          store(window[row] + lane + column * kGroup, value);
-        });
-  }
+  transform_group<kSide, kTile, Winograd<kTile>::output>(
+      matrices.data, kSide * matrices.stride, matrices.stride, window.data, window.stride, kGroup);
 }
 
 }  // namespace

@@ -35,16 +35,17 @@ class Gather {
       windows_[group] = low * sizeof(Element);
       reach = std::max(reach, (high - low + 1) * sizeof(Element));
     }
-    const size_t width = (reach + 15) / 16, row_bytes = row_length * sizeof(Element);
-    if (width > 4 || 16 * width > row_bytes || row_bytes > UINT32_MAX) return;
+    const size_t width = (reach + kGroup - 1) / kGroup, row_bytes = row_length * sizeof(Element);
+    if (width > 4 || width * Narrowest::kShortestRow > row_bytes || row_bytes > UINT32_MAX) return;
 
     width_ = int(width);
+    window_bytes_ = std::min(width * kGroup, row_bytes);
     indices_.resize(sources_.size());
     constexpr Bytes kSpread = Bytes(0x01010101u),
                     kOrder = sizeof(Element) == 4 ? Bytes(0x03020100u) : 0;
     for (size_t group = 0; group < groups; ++group) {
       // A window that would pass the end of the row slides back.
-      const uint32_t window = std::min(windows_[group], uint32_t(row_bytes - 16 * width));
+      const uint32_t window = std::min(windows_[group], uint32_t(row_bytes - window_bytes_));
       windows_[group] = window;
       for (size_t i = group * kPerGroup; i < (group + 1) * kPerGroup; ++i) {
         indices_[i] = Bytes((sources_[i] * sizeof(Element) - window) * kSpread + kOrder);
@@ -73,7 +74,8 @@ class Gather {
 
  private:
   using Bytes = std::conditional_t<sizeof(Lane) == 4, uint32_t, uint8_t>;
-  static constexpr size_t kPerGroup = 16 / sizeof(Lane);
+  using Narrowest = simd::Lookup<Element, 1>;
+  static constexpr size_t kGroup = Narrowest::kGroup, kPerGroup = kGroup / sizeof(Lane);
 
   // For sources too far apart for a window.
   struct Scattered {
@@ -94,14 +96,16 @@ class Gather {
 
   template <int kWidth>
   auto lookups() const {
-    return [windows = windows_.data(),
+    return [windows = windows_.data(), window_bytes = window_bytes_,
             indices = reinterpret_cast<const uint8_t*>(indices_.data())](size_t i) {
-      return simd::Lookup<kWidth>(windows + i * (simd::kBytes / 16), indices + i * simd::kBytes);
+      return simd::Lookup<Element, kWidth>(windows + i * (simd::kBytes / kGroup),
+                                           indices + i * simd::kBytes, window_bytes);
     };
   }
 
   std::vector<uint32_t> sources_, windows_;
   std::vector<Bytes> indices_;
+  size_t window_bytes_ = 0;
   int width_ = 0;
 };
 

@@ -73,7 +73,7 @@ void multiply_block(const Product& product, const PackedMatrix& weights, size_t 
     const Rows<const float> addend = k == 0 ? product.addend : product.out;
     for (size_t i = 0, row = first_row; i < tiles; row += height + (i++ < taller)) {
       multiply_across(
-          {depth, weights.panel(column / kPanel) + k * kPanel, weights.depth() * kPanel,
+          {depth, weights.panel(column / kPanel) + k * kPanel, weights.panel_stride(),
            product.x.from(row, k), addend.from(row, column), product.out.from(row, column)},
           height + (i < taller), columns);
     }
@@ -116,13 +116,13 @@ void multiply_row(const Product& product, Matrix weights, size_t column, size_t 
 }  // namespace
 
 PackedMatrix::PackedMatrix(Rows<const float> weights, size_t depth, size_t columns)
-    : depth_(depth), columns_(columns), panels_(depth * round_up(columns, kPanel)) {
+    : depth_(depth), columns_(columns), panels_(panel_stride() * divide_up(columns, kPanel)) {
   if (columns == 0) return;
   // Bands of rows keep both the reads and the writes within a few pages.
   for (size_t band = 0; band < depth; band += 16) {
     for (size_t column = 0; column < columns; column += kPanel) {
       for (size_t k = band; k < std::min(band + 16, depth); ++k) {
-        float* to = &panels_[column * depth + k * kPanel];
+        float* to = panel(column / kPanel) + k * kPanel;
         if (columns - column >= kPanel) {
           std::memcpy(to, weights[k] + column, kPanel * sizeof(float));
         } else {

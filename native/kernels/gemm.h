@@ -42,7 +42,9 @@ class PackedMatrix {
 
   size_t depth() const { return depth_; }
   size_t columns() const { return columns_; }
-  const float* panel(size_t index) const { return &panels_[index * depth_ * kPanel]; }
+  // An odd number of cache lines, so that panels read together do not share cache sets.
+  size_t panel_stride() const { return (depth_ | 1) * kPanel; }
+  float* panel(size_t index) const { return &panels_[index * panel_stride()]; }
 
  private:
   size_t depth_ = 0, columns_ = 0;

@@ -1,7 +1,7 @@
-// Resizing of [planes, height, width, channels], which covers every layout.
+// Resizes images laid out as [planes, height, width, channels].
 #pragma once
 
-#include <cstdint>
+#include <memory>
 
 #include "kernels/interpolate/taps.h"
 #include "runtime/context.h"
@@ -12,13 +12,23 @@ struct Resize {
   size_t planes, channels;
   Axis vertical, horizontal;
   ResizeRules rules;
+
+  size_t in_row() const { return horizontal.in * channels; }
+  size_t out_row() const { return horizontal.out * channels; }
+
+  // Upper bounds, as doubles so that an absurd request cannot overflow them.
+  double table_bytes() const;
+  double scratch_bytes(size_t threads) const;  // the tables included
 };
 
-// Axes and rows (width * channels) must be shorter than 2^31, and inputs not empty.
-void interpolate(const Context& context, const Resize& resize, const float* x, float* out);
-void interpolate(const Context& context, const Resize& resize, const uint8_t* x, uint8_t* out);
-
-// An upper bound, in floating point because a request may ask for more than 2^64.
-double interpolate_scratch_bytes(const Resize& resize, size_t threads);
+// The tables for one resize of float or uint8_t pixels. Threads may share it. Axes and rows must
+// be shorter than 2^31, and not empty.
+template <class Pixel>
+class Resizer {
+ public:
+  static std::unique_ptr<Resizer> make(const Resize& resize);
+  virtual ~Resizer() = default;
+  virtual void run(const Context& context, const Pixel* x, Pixel* out) const = 0;
+};
 
 }  // namespace neonrpc

@@ -11,27 +11,38 @@ namespace {
 
 using namespace simd;
 
-constexpr size_t kRun = 64;
+constexpr size_t kRun = 128;
 
-// Matrices often lie a power of two apart, and would evict each other from the cache if they were
-// written a vector at a time. So a run of channels is transformed into `staged` and copied out.
+// Matrices often lie a power of two apart, and would evict each other from the cache if all were
+// written at once. So a run of channels goes down the columns first, and then a row at a time.
 template <size_t kTile>
 void transform_run(Rows<const float> taps, size_t count, Rows<float> out) {
   constexpr size_t kSide = kTile + 2;
-  alignas(kCacheLine) float staged[kSide * kSide][kRun];
-  const auto vector = [&](size_t i, auto read) {
-    transform_square<3, kSide, Winograd<kTile>::weights>(
-        [&](size_t row, size_t column) { return read(taps[row * 3 + column] + i); },
-        [&](size_t row, size_t column, F32 value) {
-          store(staged[row * kSide + column] + i, value);
-        });
+  const auto lines = [count](Rows<const float> from,
+                             Rows<float> to) __attribute__((always_inline)) {
+    const auto vector = [&](size_t i, auto read, auto write) __attribute__((always_inline)) {
+      const auto results =
+          Winograd<kTile>::weights({read(from[0] + i), read(from[1] + i), read(from[2] + i)});
+      NEONRPC_UNROLL
+      for (size_t k = 0; k < kSide; ++k) write(to[k] + i, results[k]);
+    };
+    const size_t rest = count % kLanes;
+    for (size_t i = 0; i != count - rest; i += kLanes) {
+      vector(
+          i, [](const float* at) { return load(at); },
+          [](float* at, F32 value) { store(at, value); });
+    }
+    if (rest == 0) return;
+    vector(
+        count - rest, [&](const float* last) { return load_first(last, rest); },
+        [&](float* last, F32 value) { store_first(last, value, rest); });
   };
-  size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) vector(i, [](const float* from) { return load(from); });
-  if (i < count) vector(i, [&](const float* from) { return load_first(from, count - i); });
-  for (size_t matrix = 0; matrix < kSide * kSide; ++matrix) {
-    map(count, out[matrix], [](F32 value) { return value; }, staged[matrix]);
+  alignas(kCacheLine) float memory[kSide * 3 * kRun];
+  const Rows<float> half{memory, kRun};
+  for (size_t column = 0; column < 3; ++column) {
+    lines({taps[column], 3 * taps.stride}, {half[column], 3 * kRun});
   }
+  for (size_t row = 0; row < kSide; ++row) lines(half.from(3 * row, 0), out.from(row * kSide, 0));
 }
 
 }  // namespace

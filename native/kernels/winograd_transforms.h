@@ -104,29 +104,6 @@ struct Winograd<6> {
   }
 };
 
-// Applies a transform down the columns and then along the rows of a square whose items are
-// read(row, column), and hands the results to write(row, column, vector).
-template <size_t kIn, size_t kOut, Vectors<kOut> (*kTransform)(const Vectors<kIn>&), class Read,
-          class Write>
-NEONRPC_INLINE void transform_square(Read read, Write write) {
-  Vectors<kIn> half[kOut];
-  NEONRPC_UNROLL
-  for (size_t column = 0; column < kIn; ++column) {
-    Vectors<kIn> items;
-    NEONRPC_UNROLL
-    for (size_t row = 0; row < kIn; ++row) items[row] = read(row, column);
-    const Vectors<kOut> results = kTransform(items);
-    NEONRPC_UNROLL
-    for (size_t row = 0; row < kOut; ++row) half[row][column] = results[row];
-  }
-  NEONRPC_UNROLL
-  for (size_t row = 0; row < kOut; ++row) {
-    const Vectors<kOut> results = kTransform(half[row]);
-    NEONRPC_UNROLL
-    for (size_t column = 0; column < kOut; ++column) write(row, column, results[column]);
-  }
-}
-
 // Calls body(tile) with the tile size, 2, 4 or 6, as a compile-time constant.
 template <class Body>
 void with_tile(size_t tile, Body body) {

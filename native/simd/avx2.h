@@ -87,10 +87,13 @@ inline void transpose(F32 (&rows)[8]) {
   }
 }
 
-template <int kWidth>
+template <class Element, int kWidth>
 class Lookup {
  public:
-  Lookup(const uint32_t* windows, const uint8_t* indices) : low_(windows[0]), high_(windows[1]) {
+  static constexpr size_t kGroup = 16, kShortestRow = 16 * kWidth;
+
+  Lookup(const uint32_t* windows, const uint8_t* indices, size_t)
+      : low_(windows[0]), high_(windows[1]) {
     const U8 wanted = U8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(indices)));
     // Saturation sets the top bit of an index outside this part, which makes the shuffle give 0.
     for (int part = 0; part < kWidth; ++part) {
@@ -118,4 +121,4 @@ class Lookup {
 
 }  // namespace neonrpc::avx2
 
-#include "simd/from_memory.h"
+#include "simd/plain.h"

@@ -1,5 +1,4 @@
-// 512-bit registers for the x86 back end's arithmetic. It has no bytes or lookups, so the kernels
-// that move data stay on AVX2; CMakeLists.txt lists the rest. simd.h states the contract.
+// The x86 back end on 512-bit registers (AVX-512 F, DQ and BW). simd.h states the contract.
 #pragma once
 
 // GCC 12 mistakes its own "undefined" vectors for uninitialised ones.
@@ -20,6 +19,8 @@ using F32 = float __attribute__((vector_size(64)));
 using F64 = double __attribute__((vector_size(64)));
 using I32 = int32_t __attribute__((vector_size(64)));
 using U32 = uint32_t __attribute__((vector_size(64)));
+using I16 = int16_t __attribute__((vector_size(64)));
+using U8 = uint8_t __attribute__((vector_size(64)));
 
 // 24 accumulators, 4 weights and a factor use 29 of the 32 registers.
 inline constexpr int kTileRows = 6, kTilePanels = 4;
@@ -44,12 +45,46 @@ inline bool any_above(U32 x, uint32_t limit) {
 }
 
 inline F32 to_float(I32 x) { return _mm512_cvtepi32_ps(__m512i(x)); }
+inline I32 round_to_int(F32 x) { return I32(_mm512_cvtps_epi32(x)); }
 inline F64 widen_low(F32 x) { return _mm512_cvtps_pd(_mm512_castps512_ps256(x)); }
 inline F64 widen_high(F32 x) { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1)); }
 inline F32 narrow(F64 low, F64 high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
 
+inline I16 widen_low(U8 x) { return I16(_mm512_cvtepu8_epi16(_mm512_castsi512_si256(__m512i(x)))); }
+inline I16 widen_high(U8 x) {
+  return I16(_mm512_cvtepu8_epi16(_mm512_extracti64x4_epi64(__m512i(x), 1)));
+}
+inline I32 widen_low(I16 x) {
+  return I32(_mm512_cvtepi16_epi32(_mm512_castsi512_si256(__m512i(x))));
+}
+inline I32 widen_high(I16 x) {
+  return I32(_mm512_cvtepi16_epi32(_mm512_extracti64x4_epi64(__m512i(x), 1)));
+}
+inline I16 multiply_q15(I16 a, I16 b) { return I16(_mm512_mulhrs_epi16(__m512i(a), __m512i(b))); }
+
+// Packing works within each quarter of a register; this restores the order.
+inline __m512i in_order(__m512i packed) {
+  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+}
+inline I16 narrow(I32 low, I32 high) {
+  return I16(in_order(_mm512_packs_epi32(__m512i(low), __m512i(high))));
+}
+template <int kShift>
+U8 narrow_rounding(I16 low, I16 high) {
+  if constexpr (kShift > 0) {
+    const I16 scale = I16(_mm512_set1_epi16(1 << (15 - kShift)));
+    low = multiply_q15(low, scale);
+    high = multiply_q15(high, scale);
+  }
+  return U8(in_order(_mm512_packus_epi16(__m512i(low), __m512i(high))));
+}
+
+template <class Element>
+void store_first(Element* to, U8 value, size_t count) {
+  _mm512_mask_storeu_epi8(to, ~uint64_t(0) >> (64 - count * sizeof(Element)), __m512i(value));
+}
 inline F32 load_first(const float* from, size_t count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
 }
@@ -72,6 +107,68 @@ inline void store_first(float* to, F32 value, size_t count) {
   }
 }
 
+template <class Element, int kWidth>
+class Lookup {
+ public:
+  static constexpr size_t kGroup = 16, kShortestRow = 16 * kWidth;
+
+  Lookup(const uint32_t* windows, const uint8_t* indices, size_t)
+      : windows_{windows[0], windows[1], windows[2], windows[3]},
+        indices_(_mm512_loadu_si512(indices)) {}
+
+  U8 operator()(const uint8_t* row) const {
+    __m512i found{};
+#pragma GCC unroll 4
+    for (int part = 0; part < kWidth; ++part) {
+      const auto quarter = [&](int i) {
+        return _mm_loadu_si128(reinterpret_cast<const __m128i*>(row + windows_[i] + 16 * part));
+      };
+      __m512i bytes = _mm512_broadcast_i32x4(quarter(0));
+#pragma GCC unroll 4
+      for (int i = 1; i < 4; ++i)
+        bytes = _mm512_mask_broadcast_i32x4(bytes, __mmask16(15 << 4 * i), quarter(i));
+      const __mmask64 reaches = _mm512_cmpge_epu8_mask(indices_, _mm512_set1_epi8(char(16 * part)));
+      found = part == 0 ? _mm512_shuffle_epi8(bytes, indices_)
+                        : _mm512_mask_shuffle_epi8(found, reaches, bytes, indices_);
+    }
+    return U8(found);
+  }
+
+ private:
+  size_t windows_[4];
+  __m512i indices_;
+};
+
+// Floats can be permuted across the whole register, and a mask lets a window end with its row.
+template <int kWidth>
+class Lookup<float, kWidth> {
+ public:
+  static constexpr size_t kGroup = 64, kShortestRow = 0;
+
+  Lookup(const uint32_t* windows, const uint8_t* indices, size_t window_bytes)
+      : window_(windows[0]),
+        last_(__mmask16(0xffff >> (16 * kWidth - window_bytes / 4))),
+        indices_(_mm512_srli_epi32(_mm512_loadu_si512(indices), 26)) {}
+
+  U8 operator()(const uint8_t* row) const {
+    const auto part = [&](int i) {
+      const uint8_t* from = row + window_ + 64 * i;
+      return i == kWidth - 1 ? _mm512_maskz_loadu_ps(last_, from) : _mm512_loadu_ps(from);
+    };
+    const auto pair = [&](int i) {
+      if (i == kWidth - 1) return _mm512_permutexvar_ps(indices_, part(i));
+      return _mm512_permutex2var_ps(part(i), indices_, part(i + 1));
+    };
+    if constexpr (kWidth <= 2) return U8(pair(0));
+    return U8(select(I32(indices_) < 32, pair(0), pair(2)));
+  }
+
+ private:
+  size_t window_;
+  __mmask16 last_;
+  __m512i indices_;
+};
+
 }  // namespace neonrpc::avx512
 
-#include "simd/from_memory.h"
+#include "simd/plain.h"

@@ -3,7 +3,6 @@
 
 #include <arm_neon.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -31,6 +30,7 @@ inline F32 at_most(F32 x, float limit) { return vminq_f32(x, splat(limit)); }
 inline F32 at_least(F32 x, float limit) { return vmaxq_f32(x, splat(limit)); }
 
 inline F32 select(I32 mask, F32 a, F32 b) { return vbslq_f32(vreinterpretq_u32_s32(mask), a, b); }
+inline F32 copy_sign(F32 x, F32 sign) { return vbslq_f32(vdupq_n_u32(1u << 31), sign, x); }
 inline U32 greater(U32 a, U32 b) { return vmaxq_u32(a, b); }
 inline bool any_above(U32 x, uint32_t limit) { return vmaxvq_u32(x) > limit; }
 
@@ -53,6 +53,12 @@ U8 narrow_rounding(I16 low, I16 high) {
     return vqrshrun_high_n_s16(vqrshrun_n_s16(low, kShift), high, kShift);
   }
 }
+inline I16 add_low_q7(I16 sum, U8 x) {
+  return I16(vmlal_u8(uint16x8_t(sum), vget_low_u8(x), vget_low_u8(vdupq_n_u8(128))));
+}
+inline I16 add_high_q7(I16 sum, U8 x) {
+  return I16(vmlal_high_u8(uint16x8_t(sum), x, vdupq_n_u8(128)));
+}
 inline I16 multiply_q15(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
 
 inline void transpose(F32 (&rows)[4]) {
@@ -66,10 +72,12 @@ inline void transpose(F32 (&rows)[4]) {
   rows[3] = vreinterpretq_f32_f64(vtrn2q_f64(odd01, odd23));
 }
 
-template <int kWidth>
+template <class Element, int kWidth>
 class Lookup {
  public:
-  Lookup(const uint32_t* windows, const uint8_t* indices)
+  static constexpr size_t kGroup = 16, kShortestRow = 16 * kWidth;
+
+  Lookup(const uint32_t* windows, const uint8_t* indices, size_t)
       : window_(windows[0]), indices_(vld1q_u8(indices)) {}
 
   U8 operator()(const uint8_t* row) const {
@@ -103,35 +111,22 @@ F32 fma_factor(Factors factors, F32 b, F32 c) {
   return vfmaq_laneq_f32(c, b, factors, kIndex);
 }
 
-template <size_t kCount>
-[[gnu::always_inline]] inline void load_together(const float* from, F32 (&to)[kCount]) {
-  const auto unpack = [&](auto loaded) {
+inline void load_vectors(const float*& from, F32 (&to)[4]) {
+  const float32x4x4_t loaded = vld1q_f32_x4(from);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < kCount; ++i) to[i] = loaded.val[i];
-  };
-  if constexpr (kCount == 1) to[0] = vld1q_f32(from);
-  if constexpr (kCount == 2) unpack(vld1q_f32_x2(from));
-  if constexpr (kCount == 3) unpack(vld1q_f32_x3(from));
-  if constexpr (kCount == 4) unpack(vld1q_f32_x4(from));
-}
-
-template <size_t kCount>
-[[gnu::always_inline]] inline void load_vectors(const float*& from, F32 (&to)[kCount]) {
-  load_together(from, to);
-  step(from, 4 * kCount);
+  for (size_t i = 0; i < 4; ++i) to[i] = loaded.val[i];
+  step(from, 16);
 }
 
 // FMA overwrites its addend, so a constant in a register would be copied for each use, on the
-// same pipes. One load makes four fresh ones; the empty statement keeps it from being hoisted.
-template <const auto& kValues, size_t kFirst, size_t kCount>
-[[gnu::always_inline]] inline void splat_each(F32 (&to)[kCount]) {
-  alignas(64) static std::array<float, 4 * kCount> table = [] {
-    std::array<float, 4 * kCount> lanes{};
-    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] = kValues[kFirst + i / 4];
-    return lanes;
-  }();
-  asm("" : "+m"(table));
-  load_together(table.data(), to);
+// same pipes. One load makes two fresh ones, and naming x keeps that load beside its use.
+template <const auto& kCoefficients, size_t kLower>
+[[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {
+  constexpr float a = kCoefficients[kLower + 1], b = kCoefficients[kLower];
+  alignas(32) static constexpr F32 kPair[] = {{a, a, a, a}, {b, b, b, b}};
+  F32 first, second;
+  asm("ldp %q0, %q1, [%2]" : "=w"(first), "=w"(second) : "r"(kPair), "w"(x));
+  return fma(fma(sum, x, first), x, second);
 }
 
 }  // namespace neonrpc::neon

@@ -90,10 +90,12 @@ inline void transpose(F32 (&rows)[4]) {
   for (int i = 0; i < 4; ++i) rows[i] = F32{a[i], b[i], c[i], d[i]};
 }
 
-template <int kWidth>
+template <class Element, int kWidth>
 class Lookup {
  public:
-  Lookup(const uint32_t* windows, const uint8_t* indices)
+  static constexpr size_t kGroup = 16, kShortestRow = 16 * kWidth;
+
+  Lookup(const uint32_t* windows, const uint8_t* indices, size_t)
       : window_(windows[0]), indices_(indices) {}
 
   U8 operator()(const uint8_t* row) const {
@@ -107,4 +109,4 @@ class Lookup {
 
 }  // namespace neonrpc::portable
 
-#include "simd/from_memory.h"
+#include "simd/plain.h"

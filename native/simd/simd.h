@@ -13,12 +13,14 @@
 //   narrow_rounding<s>     x / 2^s, rounded half up and saturated to a byte
 //   multiply_q15           a*b / 2^15, rounded half up
 //   transpose              of a square of kLanes vectors
-//   Lookup<w>              byte i is row[windows[i / 16] + indices[i]], with indices below 16w;
-//                          it reads the whole 16w bytes of each window
+//   Lookup<Element, w>     byte i is row[windows[i / kGroup] + indices[i]]; it reads each window
+//                          whole, which is w * kGroup bytes, or a row of kShortestRow or more
 //   greater, any_above     the unsigned maximum, and whether any lane is above a limit
 //   load_factors           four floats, for fma_factor<i>: factors[i]*b + c; steps the pointer
 //   load_vectors           consecutive vectors; steps the pointer
-//   splat_each<v, first>   a vector for each of the constants v[first], v[first + 1]...
+//   horner_twice<c, i>     (sum*x + c[i + 1])*x + c[i]
+//   copy_sign              onto a number that is not negative
+//   add_low_q7, add_high_q7  sum + 128 times that half of the bytes
 #pragma once
 
 #include <cstring>
@@ -57,10 +59,6 @@ Vector load_first(const Element* from, size_t count) {
 template <class Vector, class Element>
 void store_first(Element* to, Vector value, size_t count) {
   std::memcpy(to, &value, count * sizeof(Element));
-}
-
-inline F32 copy_sign(F32 magnitude, F32 sign) {
-  return F32(U32(magnitude) | (U32(sign) & 0x80000000u));
 }
 
 // out[i] = function(in[i]...), for a function of vectors. `out` may be one of the inputs.

@@ -14,7 +14,7 @@ from neonrpc._tensors import Array
 from neonrpc._transport import Fields
 
 from .backend import Context, native
-from .engine import Engine, tensors_of
+from .engine import Engine, tensor_bytes
 from .limits import MAX_BENCH_SECONDS
 from .model import Model
 from .operators import KERNELS
@@ -43,7 +43,7 @@ class Subject(NamedTuple):
 
 def kernel_subject(threads: int, kernel: str, fields: Fields) -> Subject:
     plan = KERNELS[kernel](threads, **fields)
-    moved = sum(array.nbytes for _, array in tensors_of(fields)) + sum(plan.output_bytes)
+    moved = tensor_bytes(fields) + sum(plan.output_bytes)
 
     def run(context: Context, lap: Callable[[], None]) -> None:
         plan.run(context)

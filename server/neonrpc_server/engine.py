@@ -1,14 +1,13 @@
 """What the server and `local()` share around the operators: settings, limits and native errors."""
 
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
+from numpy import ndarray
 
 import neonrpc
 from neonrpc import DeadlineExceeded, Error, Info, InvalidArgument, Overloaded
-from neonrpc._tensors import Array
 from neonrpc._transport import Fields
 
 from . import machine
@@ -34,14 +33,19 @@ def explain(failure: Exception) -> Error:
     )
 
 
-def tensors_of(fields: Fields) -> Iterator[tuple[str, Array]]:
-    """Every tensor in a request, with the name of its field."""
+def tensor_bytes(fields: Fields, check: Callable[[str, int], None] | None = None) -> int:
+    """Adds up a request's tensors. `check` gets the name of each one's field, and its size."""
+    total = 0
     for name, value in fields.items():
         for item in value if type(value) is list else (value,):
-            if type(item) is np.ndarray:
-                yield name, item
-            elif type(item) is dict:
-                yield from tensors_of(item)
+            kind = type(item)
+            if kind is ndarray:
+                total += item.nbytes
+                if check:
+                    check(name, item.nbytes)
+            elif kind is dict:
+                total += tensor_bytes(item, check)
+    return total
 
 
 class Engine:

@@ -13,7 +13,7 @@ from neonrpc._transport import Fields, Settings
 
 from .backend import native
 from .bench import Bench, Subject, kernel_subject, model_subject
-from .engine import NATIVE_FAILURES, Engine, explain, tensors_of
+from .engine import NATIVE_FAILURES, Engine, explain, tensor_bytes
 from .limits import Limits
 from .model import Model, Schedule
 from .operators import KERNELS
@@ -34,7 +34,9 @@ class LocalTransport:
             for limit, name in _VARIABLES.items()
             if os.environ.get(name)
         }
-        self.engine = Engine(threads, Limits(**sizes))
+        limits = Limits(**sizes)
+        self.engine = Engine(threads, limits)
+        self._surely_fits = min(limits.max_tensor_bytes, limits.memory_budget_bytes)
         self._context = native.Context(self.engine.threads)
         self.closed = False
 
@@ -78,16 +80,13 @@ class LocalTransport:
 
     def input_bytes(self, fields: Fields) -> int:
         """Adds up a request's tensors, and holds each to the limit."""
-        total = 0
-        for name, array in tensors_of(fields):
-            self.engine.limits.check_tensor(name, array.nbytes)
-            total += array.nbytes
-        return total
+        return tensor_bytes(fields, self.engine.limits.check_tensor)
 
     def run_plan(
         self, settings: Settings, start: float, fields: Fields, plan: Plan
     ) -> Sequence[Array]:
-        self.engine.memory_for(self.input_bytes(fields), plan.output_bytes, plan.scratch_bytes)
+        if tensor_bytes(fields) + sum(plan.output_bytes) + plan.scratch_bytes > self._surely_fits:
+            self.engine.memory_for(self.input_bytes(fields), plan.output_bytes, plan.scratch_bytes)
         return self.execute(settings, start, plan.run)
 
     def execute(

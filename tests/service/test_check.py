@@ -9,6 +9,7 @@ from servers import Server, free_port
 
 # A real server, whose answers to one kind of call are spoiled on their way out.
 WRONG_SERVER = """
+from dataclasses import replace
 import numpy as np
 from neonrpc._cli import main
 from neonrpc_server.operators import KERNELS
@@ -19,7 +20,7 @@ def wrong(threads, **fields):
     plan = right(threads, **fields)
     if fields.get("function") != {function!r}:
         return plan
-    return plan._replace(run=lambda context: [np.asarray({spoil}) for y in plan.run(context)])
+    return replace(plan, run=lambda context: [np.asarray({spoil}) for y in plan.run(context)])
 
 KERNELS[{kernel!r}] = wrong
 main(["serve"])

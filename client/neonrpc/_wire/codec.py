@@ -152,7 +152,7 @@ class Decoder:
                     )
                 value = field.names[value]
             elif field.repeated:
-                value = list(value)
+                value = tuple(value)
             result[field.name] = value
         for name in _required(descriptor):
             if name not in result:

@@ -26,8 +26,8 @@ class HorizontalBytes {
   }
 
  private:
-  static simd::I16 blend(simd::I16 a, simd::I16 b, simd::I16 weight) {
-    return a * 128 + simd::multiply_q15((b - a) * 128, weight);
+  static simd::I16 rise(simd::I16 a, simd::I16 b, simd::I16 weight) {
+    return simd::multiply_q15((b - a) * 128, weight);
   }
 
   template <class Entry>
@@ -46,8 +46,9 @@ class HorizontalBytes {
       NEONRPC_UNROLL
       for (int row = 0; row < kGatherRows; ++row) {
         const U8 a = left(in[row]), b = right(in[row]);
-        store(out[row] + i * kBytes, blend(widen_low(a), widen_low(b), low));
-        store(out[row] + i * kBytes + kBytes / 2, blend(widen_high(a), widen_high(b), high));
+        store(out[row] + i * kBytes, add_low_q7(rise(widen_low(a), widen_low(b), low), a));
+        store(out[row] + i * kBytes + kBytes / 2,
+              add_high_q7(rise(widen_high(a), widen_high(b), high), a));
       }
     }
   }

@@ -8,51 +8,64 @@ namespace neonrpc {
 
 // With two copies, a gathered row is also written to the next output row if that repeats it.
 template <int kCopies, class Pixel>
-void resize_nearest(const Context& context, const Resize& resize, const Pixel* x, Pixel* out) {
-  const size_t in_row = resize.horizontal.in * resize.channels;
-  const size_t out_row = resize.horizontal.out * resize.channels;
-  const auto gather =
-      make_column_gather<Gather<Pixel>>(resize, make_taps(resize.horizontal, resize.rules));
+class Nearest final : public Resizer<Pixel> {
+ public:
+  explicit Nearest(const Resize& resize)
+      : resize_(resize),
+        gather_(
+            make_column_gather<Gather<Pixel>>(resize, make_taps(resize.horizontal, resize.rules))) {
+    const std::vector<uint32_t> source = make_taps(resize.vertical, resize.rules).source;
+    moves_.reserve(source.size() + kGatherRows);
+    for (size_t y = 0; y < source.size(); ++y) {
+      Move& move = moves_.emplace_back(Move{source[y] * resize.in_row(), {y * resize.out_row()}});
+      if (kCopies == 2 && y + 1 < source.size() && source[y + 1] == source[y]) ++y;
+      move.to[kCopies - 1] = y * resize.out_row();
+    }
+    while (moves_.size() % kGatherRows != 0) moves_.push_back(moves_.back());
+  }
 
+  void run(const Context& context, const Pixel* x, Pixel* out) const override {
+    const size_t groups = moves_.size() / kGatherRows, planes = resize_.planes;
+    const size_t in_plane = resize_.vertical.in * resize_.in_row();
+    const size_t out_plane = resize_.vertical.out * resize_.out_row();
+    const auto band = [&](size_t begin, size_t end) {
+      for (size_t plane = begin / groups; plane * groups < end; ++plane) {
+        const size_t top = plane * groups;
+        gather_.dispatch([&](auto entry) {
+          run_groups(entry, x + plane * in_plane, std::max(begin, top) - top,
+                     std::min(groups, end - top), out + plane * out_plane);
+        });
+      }
+    };
+    const size_t threads = threads_for(context, 1.5 * sizeof(Pixel) * planes * out_plane);
+    parallel_ranges(context, threads, planes * groups, (1 << 18) / resize_.out_row(), band);
+  }
+
+ private:
   struct Move {
     size_t from, to[kCopies];
   };
-  const std::vector<uint32_t> source = make_taps(resize.vertical, resize.rules).source;
-  std::vector<Move> moves;
-  moves.reserve(source.size() + kGatherRows);
-  for (size_t y = 0; y < source.size(); ++y) {
-    Move& move = moves.emplace_back(Move{source[y] * in_row, {y * out_row}});
-    if (kCopies == 2 && y + 1 < source.size() && source[y + 1] == source[y]) ++y;
-    move.to[kCopies - 1] = y * out_row;
-  }
-  while (moves.size() % kGatherRows != 0) moves.push_back(moves.back());
 
-  const size_t groups = moves.size() / kGatherRows;
-  const size_t threads =
-      threads_for(context, 1.5 * sizeof(Pixel) * resize.planes * source.size() * out_row);
-  parallel_ranges(context, threads, resize.planes * groups, (1 << 18) / out_row,
-                  [&](size_t begin, size_t end) {
-                    gather.dispatch([&](auto entry) {
-                      for (size_t plane = begin / groups; plane * groups < end; ++plane) {
-                        const Pixel* from = x + plane * resize.vertical.in * in_row;
-                        Pixel* to = out + plane * resize.vertical.out * out_row;
-                        const size_t last = std::min(groups, end - plane * groups);
-                        for (size_t group = std::max(begin, plane * groups) - plane * groups;
-                             group < last; ++group) {
-                          const Pixel* rows[kGatherRows];
-                          Pixel* targets[kGatherRows][kCopies];
-                          NEONRPC_UNROLL
-                          for (int i = 0; i < kGatherRows; ++i) {
-                            const Move& move = moves[group * kGatherRows + i];
-                            rows[i] = from + move.from;
-                            for (int copy = 0; copy < kCopies; ++copy)
-                              targets[i][copy] = to + move.to[copy];
-                          }
-                          gather_rows<kCopies, Pixel>(entry, out_row, rows, targets);
-                        }
-                      }
-                    });
-                  });
-}
+  template <class Entry>
+  [[gnu::noinline]] void run_groups(Entry entry, const Pixel* from, size_t first, size_t last,
+                                    Pixel* to) const {
+    const size_t count = resize_.out_row();
+    const Move* end = moves_.data() + last * kGatherRows;
+    for (const Move* move = &moves_[first * kGatherRows]; move != end; move += kGatherRows) {
+      const Pixel* rows[kGatherRows];
+      Pixel* targets[kGatherRows][kCopies];
+      NEONRPC_UNROLL
+      for (int i = 0; i < kGatherRows; ++i) {
+        rows[i] = from + move[i].from;
+        for (int copy = 0; copy < kCopies; ++copy) targets[i][copy] = to + move[i].to[copy];
+      }
+      gather_rows<kCopies, Pixel>(entry, count, rows, targets);
+    }
+  }
+
+  Resize resize_;
+  Gather<Pixel> gather_;
+  std::vector<Move> moves_;
+};
 
 }  // namespace neonrpc

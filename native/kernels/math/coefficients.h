@@ -56,12 +56,23 @@ inline constexpr float kLog[] = {
 
 // log2((1 + s) / (1 - s)) = s P(s^2) for |s| <= 1/5
 inline constexpr double kLog2[] = {
-    0x1.71547652b7e98p+1,
-    0x1.ec709dcb50642p-1,
-    0x1.2776bc5865da6p-1,
-    0x1.a61e98451c22p-2,
-    0x1.46f368601ec9cp-2,
-    0x1.29c74ee9e74fdp-2,
+    0x1.71547652b7e97p+1,
+    0x1.ec709dcb50e85p-1,
+    0x1.2776bc5819028p-1,
+    0x1.a61e9869fffd1p-2,
+    0x1.46f36487bab1dp-2,
+    0x1.29c773dd9a03p-2,
+};
+
+inline constexpr float kLog2Slope = 0x1.715476p+1f;
+
+// The same P less kLog2Slope, for |s| <= 0.172
+inline constexpr float kLog2Rest[] = {
+    0x1.4afc22p-25f,
+    0x1.ec709ep-1f,
+    0x1.2776d4p-1f,
+    0x1.a5d6eep-2f,
+    0x1.5816d6p-2f,
 };
 
 // sin(r) = r + r^3 P(r^2) for |r| <= pi / 2

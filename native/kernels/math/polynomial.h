@@ -24,16 +24,14 @@ inline constexpr float kRounder = 0x1.8p23f;
 // The same, with the exponent's bias: shifting the sum's bits left by 23 then gives 2^integer.
 inline constexpr float kBiasedRounder = kRounder + 127;
 
-// Horner's rule, over the coefficients from kBegin to below kEnd, taken four at a time.
+// Horner's rule, over the coefficients from kBegin to below kEnd.
 template <const auto& kCoefficients, size_t kBegin, size_t kEnd>
 NEONRPC_INLINE F32 continue_polynomial(F32 x, F32 sum) {
-  constexpr size_t kCount = kEnd - kBegin < 4 ? kEnd - kBegin : 4, kFirst = kEnd - kCount;
-  F32 coefficients[kCount];
-  splat_each<kCoefficients, kFirst>(coefficients);
-  NEONRPC_UNROLL
-  for (size_t i = kCount; i > 0; --i) sum = fma(sum, x, coefficients[i - 1]);
-  if constexpr (kFirst > kBegin) return continue_polynomial<kCoefficients, kBegin, kFirst>(x, sum);
-  return sum;
+  if constexpr (kEnd - kBegin >= 2) {
+    sum = horner_twice<kCoefficients, kEnd - 2>(sum, x);
+    return continue_polynomial<kCoefficients, kBegin, kEnd - 2>(x, sum);
+  }
+  return kEnd == kBegin ? sum : fma(sum, x, splat(kCoefficients[kBegin]));
 }
 
 // The constant term is coefficient kBegin.

@@ -1,5 +1,6 @@
-// x^y = 2^t with t = y log2(x). An error in t is a relative error in the result, so t is taken in
-// double precision; its fraction then goes through a float polynomial.
+// x^y = 2^t with t = y log2(x). An error in t is a relative error in the result, so log2(x) needs
+// more than a float: a pair of floats while y is small, and else a double. With x = 2^e m and
+// s = (m - 1) / (m + 1), log2(x) = e + s P(s^2).
 #pragma once
 
 #include "kernels/math/log.h"
@@ -7,24 +8,33 @@
 namespace neonrpc::math {
 
 struct Pow {
-  // The bound keeps |t| below 125, from |log2 x| < |exponent| + 1, and catches a NaN in y.
+  // The bound keeps |y| within 16 and |t| below 125, and catches a NaN in y.
   static constexpr uint32_t kUsual = bits_of(124);
   static U32 rarity(F32 x, F32 y) {
-    const F32 bound = fma(abs(decompose_normal(x).exponent), abs(y), abs(y));
+    const F32 bound = (abs(decompose_normal(x, kLeast).exponent) + 7.75f) * abs(y);
     return U32(bound) | U32(Log::rarity(x) > Log::kUsual);
   }
 
   NEONRPC_INLINE static F32 common(F32 x, F32 y) {
-    const Power t = power_of_two(decompose_normal(x), y);
-    const F32 rounded = t.approximate + kRounder;
-    return scale_normal(fraction(t, rounded), rounded);
+    const auto [e, m] = decompose_normal(x, kLeast);
+    const F32 f = m - 1.0f, s = f / (m + 1.0f), slope = splat(kLog2Slope);
+    const F32 remainder = fma(-s, f, fma(s, splat(-2), f));  // of the division
+    const F32 high = fma(s, slope, e);
+    F32 low = fma(s, slope, e - high);
+    low = fma(fma(-s, remainder, remainder), splat(kLog2Slope / 2), low);
+    low = fma(s, polynomial<kLog2Rest>(s * s), low);
+
+    const F32 rounded = fma(y, high + low, splat(kRounder));
+    const F32 r = fma(y, low, fma(y, high, kRounder - rounded));
+    return scale_normal(polynomial<kExp2>(r), rounded);
   }
 
   static F32 general(F32 x, F32 y) {
     const F32 base = abs(x), one = splat(1), zero = splat(0), infinity = splat(kInfinity);
-    const Power t = power_of_two(decompose_positive(base), y);
+    const Power t = power_of_two(decompose_positive(base, kLeast), y);
     const F32 rounded = t.approximate + kRounder;
     F32 result = scale_any(fraction(t, rounded), rounded);
+    result = select(I32(rarity(base, y) > kUsual), result, common(base, y));
 
     const I32 extreme =
         I32(abs(t.approximate) > 160.0f) | I32(base == zero) | I32(base == infinity);
@@ -41,6 +51,9 @@ struct Pow {
   }
 
  private:
+  // It keeps |log2 m| within 1/2, which makes e - high exact.
+  static constexpr float kLeast = 0x1.6a09e8p-1f;
+
   struct Power {
     F64 low, high;
     F32 approximate;

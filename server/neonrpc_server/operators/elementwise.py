@@ -16,11 +16,9 @@ from .functions import ARITY
 from .parser import Apply, parse
 from .plan import Layer, Plan, Shape, Stage
 
-# A program for each output of each function.
 _PROGRAMS = {
-    name: [native.Program(count, [(name, count, range(count))])] for name, count in ARITY.items()
+    name: native.Program(count, [(name, count, range(count))]) for name, count in ARITY.items()
 }
-_PROGRAMS["sincos"] = _PROGRAMS["sin"] + _PROGRAMS["cos"]
 
 
 def _broadcast(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
@@ -40,19 +38,18 @@ def _broadcast(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
 def elementwise(threads: int, function: str | None = None, operands: Sequence[Array] = ()) -> Plan:
     if function is None:
         raise InvalidArgument("function is missing")
-    programs, arity = _PROGRAMS[function], ARITY.get(function, 1)
+    arity = ARITY.get(function, 1)
     if len(operands) != arity:
         raise InvalidArgument(f"operands has {len(operands)} entries; {function} takes {arity}")
-    if arity == 1:
-        size, scratch = operands[0].nbytes, 0
-    else:
+    size, scratch = operands[0].nbytes, 0
+    if function == "sincos":
+        both = _PROGRAMS["sin"], _PROGRAMS["cos"]
+        return Plan((size, size), 0, lambda context: [each.run(context, operands) for each in both])
+    program, shape = _PROGRAMS[function], operands[0].shape
+    if arity > 1 and not shape == operands[1].shape == operands[-1].shape:
         count = math.prod(_broadcast("abc", [operand.shape for operand in operands]))
-        size, scratch = 4 * count, threads * programs[0].scratch_bytes_per_thread(min(count, 2**31))
-    return Plan(
-        [size] * len(programs),
-        scratch,
-        lambda context: [program.run(context, operands) for program in programs],
-    )
+        size, scratch = 4 * count, threads * program.scratch_bytes_per_thread(min(count, 2**31))
+    return Plan((size,), scratch, lambda context: (program.run(context, operands),))
 
 
 class _Compiled:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,7 @@ _NEAREST = {
 
 class Interpolate(Layer):
     keeps_uint8 = True
+    resident_bytes = native.KEPT_TABLE_BYTES
 
     def __init__(
         self,
@@ -124,5 +127,10 @@ class Interpolate(Layer):
         )
 
 
+@lru_cache(maxsize=8)
+def _stage(threads: int, shape: Shape, **resize: Any) -> Stage:
+    return Interpolate(**resize).plan(threads, shape)
+
+
 def interpolate(threads: int, x: Array, resize: Fields) -> Plan:
-    return Interpolate(**resize).plan(threads, x.shape).on(x)
+    return _stage(threads, x.shape, **resize).on(x)

@@ -7,6 +7,7 @@ have arrived.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from neonrpc._tensors import Array
@@ -16,7 +17,8 @@ from ..backend import Context
 Shape: TypeAlias = tuple[int, ...]
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)
+class Plan:
     output_bytes: Sequence[int]
     scratch_bytes: int
     run: Callable[[Context], Sequence[Array]]
@@ -60,4 +62,4 @@ def float_bytes(*extents: int) -> int:
 
 def packed_bytes(depth: int, columns: int) -> int:
     """The size of a native PackedMatrix."""
-    return float_bytes(depth, -(-columns // 16) * 16) + 64
+    return float_bytes(depth + 1, -(-columns // 16) * 16) + 64

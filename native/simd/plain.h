@@ -1,4 +1,4 @@
-// For instruction sets that take a factor or a constant straight from memory, at no extra cost.
+// The plain forms of what only NEON has a better trick for.
 #pragma once
 
 #include <cstring>
@@ -21,10 +21,14 @@ template <size_t kCount>
   }
 }
 
-template <const auto& kValues, size_t kFirst, size_t kCount>
-[[gnu::always_inline]] inline void splat_each(F32 (&to)[kCount]) {
-#pragma GCC unroll 4
-  for (size_t i = 0; i < kCount; ++i) to[i] = splat(kValues[kFirst + i]);
+template <const auto& kCoefficients, size_t kLower>
+[[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {
+  return fma(fma(sum, x, splat(kCoefficients[kLower + 1])), x, splat(kCoefficients[kLower]));
 }
+
+inline F32 copy_sign(F32 x, F32 sign) { return F32(U32(x) | (U32(sign) & 0x80000000u)); }
+
+inline I16 add_low_q7(I16 sum, U8 x) { return sum + widen_low(x) * 128; }
+inline I16 add_high_q7(I16 sum, U8 x) { return sum + widen_high(x) * 128; }
 
 }  // namespace neonrpc::NEONRPC_ISA
