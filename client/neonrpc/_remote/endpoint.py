@@ -19,6 +19,7 @@ _OPTIONS = {
     "grpc.lb_policy_name": "round_robin",
     "grpc.enable_http_proxy": 0,  # a proxy set for the web would capture boards on the LAN
     "grpc.enable_retries": 0,  # they would buffer every upload; the connection retries by itself
+    "grpc.enable_channelz": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 700,
     "grpc.dns_min_time_between_resolutions_ms": 1000,

@@ -21,11 +21,11 @@ def read_outputs(result: Any, frames: Iterator[bytes]) -> list[Array]:
         dtype, data = UINT8 if tensor.dtype == messages.DATA_TYPE_UINT8 else FLOAT32, tensor.data
         try:
             if data:
-                outputs.append(np.frombuffer(data, dtype).reshape(tensor.shape[:]).copy())
+                outputs.append(np.ndarray(tensor.shape[:], dtype, bytearray(data)))
             else:
                 outputs.append(np.empty(tensor.shape[:], dtype))
                 chunks.fill(outputs[-1:], frames, messages.Reply)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise Error(f"the server's reply is malformed: {error}") from None
     return outputs
 

@@ -1,24 +1,17 @@
 """Moves large tensors as chunk messages, framed by hand to spare protobuf's copies."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._errors import InvalidArgument
 from .._tensors import Array
-from .codec import parse
+from .codec import field_head, parse
 
 CHUNK_BYTES = 1 << 20
-_TAG = 15 << 3 | 2  # field 15, length-delimited: `chunk` in every streamed message
-
-
-@lru_cache(maxsize=16)
-def _prefix(length: int) -> bytes:
-    varint = [length >> shift & 0x7F | 0x80 for shift in range(0, max(length.bit_length(), 1), 7)]
-    varint[-1] &= 0x7F
-    return bytes([_TAG, *varint])
+_CHUNK_FIELD = 15  # in every streamed message
+_FULL_HEAD = field_head(_CHUNK_FIELD, CHUNK_BYTES)
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -30,13 +23,12 @@ def split(arrays: Iterable[Array]) -> Iterator[bytes]:
         data = _bytes_of(array)
         for start in range(0, len(data), CHUNK_BYTES):
             piece = data[start : start + CHUNK_BYTES]
-            yield _prefix(len(piece)) + piece
+            yield field_head(_CHUNK_FIELD, len(piece)) + piece
 
 
 def _payload(frame: bytes, message_class: Any) -> memoryview:
-    prefix = _prefix(CHUNK_BYTES)
-    if len(frame) == len(prefix) + CHUNK_BYTES and frame.startswith(prefix):
-        return memoryview(frame)[len(prefix) :]
+    if len(frame) == len(_FULL_HEAD) + CHUNK_BYTES and frame.startswith(_FULL_HEAD):
+        return memoryview(frame)[len(_FULL_HEAD) :]
     return memoryview(parse(message_class, frame).chunk)
 
 

@@ -4,12 +4,14 @@ It works from the descriptors, so a new field or enum value needs no code here.
 """
 
 import math
+import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
 
 from .._errors import InvalidArgument, LimitExceeded
 from .._tensors import FLOAT32, UINT8, Array, check_rank
@@ -23,24 +25,27 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 }
 _MAY_BE_UINT8 = {"InterpolateRequest.x", "RunRequest.x", "Feed.x", "Result.outputs"}
 _MAX_ITEMS = 4096  # in a repeated field of messages, each of which costs Python time
+# Every reply has a Timing: its tag and length, then the tag and value of each of three doubles.
+_TIMING = struct.Struct("<BBBdBdBd")
 
 # Makes the array for a tensor whose bytes follow in chunks, from its shape and dtype.
 Defer = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 
 class _Field(NamedTuple):
+    number: int
     name: str
     repeated: bool
     is_tensor: bool
     may_be_uint8: bool
-    message: Any  # the descriptor of a nested message
+    nested: Any  # the class of a nested message
     numbers: dict[str, int] | None  # of an enum's names
     names: dict[int, str] | None
 
 
 @cache
-def _fields(descriptor: Any) -> dict[int, _Field]:
-    table = {}
+def _fields(message_class: Any) -> dict[int, _Field]:
+    descriptor, table = message_class.DESCRIPTOR, {}
     for field in sorted(descriptor.fields, key=lambda field: field.number):
         names = None
         if field.enum_type:
@@ -48,6 +53,7 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
             prefix = unspecified.name.removesuffix("UNSPECIFIED")
             names = {value.number: value.name.removeprefix(prefix).lower() for value in values}
         table[field.number] = _Field(
+            field.number,
             field.name,
             # `label` is gone from new releases of protobuf, and `is_repeated` absent from old ones.
             field.is_repeated
@@ -55,7 +61,7 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
             else field.label == field.LABEL_REPEATED,
             field.message_type is messages.Tensor.DESCRIPTOR,
             f"{descriptor.name}.{field.name}" in _MAY_BE_UINT8,
-            field.message_type,
+            field.message_type and GetMessageClass(field.message_type),
             None if names is None else {name: number for number, name in names.items()},
             names,
         )
@@ -63,13 +69,13 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
 
 
 @cache
-def _required(descriptor: Any) -> list[str]:
+def _required(message_class: Any) -> list[str]:
     return [
         field.name
-        for field in descriptor.fields
+        for field in message_class.DESCRIPTOR.fields
         if field.message_type
         and not field.containing_oneof
-        and not _fields(descriptor)[field.number].repeated
+        and not _fields(message_class)[field.number].repeated
     ]
 
 
@@ -82,45 +88,78 @@ def parse(message_class: Any, data: bytes) -> Any:
         ) from None
 
 
+def field_head(number: int, length: int) -> bytes:
+    """What comes before a field of bytes, or a nested message, of that length."""
+    head = bytearray()
+    for value in (number << 3 | 2, length):
+        while value > 0x7F:
+            head.append(value & 0x7F | 0x80)
+            value >>= 7
+        head.append(value)
+    return bytes(head)
+
+
+@lru_cache(maxsize=256)
+def _tensor_head(number: int, itemsize: int, shape: tuple[int, ...], inline_bytes: int) -> bytes:
+    dtype = messages.DATA_TYPE_UINT8 if itemsize == 1 else messages.DATA_TYPE_FLOAT32
+    head: bytes = messages.Tensor(dtype=dtype, shape=shape).SerializeToString()
+    head += field_head(messages.Tensor.DATA_FIELD_NUMBER, inline_bytes)
+    return field_head(number, len(head) + inline_bytes) + head
+
+
+def _plain_field(message_class: Any, name: str, value: Any) -> bytes:
+    data: bytes = message_class(**{name: value}).SerializeToString()
+    return data
+
+
+_usual_field = lru_cache(maxsize=256)(_plain_field)  # for enums, flags and whole numbers
+
+
 class Encoder:
-    """Serialises a message. Tensors beyond `inline` bytes are left in `deferred`, for chunks."""
+    """Serialises a message. Tensors beyond `inline` bytes are left in `deferred`, for chunks.
+
+    A message is its fields one after another, so tensors are framed here and copied only once.
+    """
 
     def __init__(self, inline: float = INLINE_BYTES) -> None:
         self._room = inline
         self.deferred: list[Array] = []
 
     def encode(self, message_class: Any, fields: Fields) -> bytes:
-        data: bytes = message_class(
-            **self._message(message_class.DESCRIPTOR, fields)
-        ).SerializeToString()
-        return data
-
-    def _message(self, descriptor: Any, fields: Fields) -> Fields:
-        result = {}
-        for name, repeated, is_tensor, _, message, numbers, _ in _fields(descriptor).values():
+        parts: list[Any] = []
+        for number, name, repeated, is_tensor, _, nested, numbers, _ in _fields(
+            message_class
+        ).values():
             value = fields.get(name)
             if value is None:
                 continue
             if is_tensor:
-                value = [self._tensor(item) for item in value] if repeated else self._tensor(value)
-            elif message:
-                value = (
-                    [self._message(message, item) for item in value]
-                    if repeated
-                    else self._message(message, value)
+                for array in value if repeated else (value,):
+                    size = array.nbytes
+                    if size > self._room:
+                        self.deferred.append(array)
+                        parts.append(_tensor_head(number, array.itemsize, array.shape, 0))
+                    else:
+                        self._room -= size
+                        parts += (
+                            _tensor_head(number, array.itemsize, array.shape, size),
+                            np.ascontiguousarray(array),
+                        )
+            elif nested is messages.Timing:
+                parts.append(
+                    _TIMING.pack(number << 3 | 2, 27, 9, value[0], 17, value[1], 25, value[2])
                 )
-            elif numbers:
-                value = numbers[value]
-            result[name] = value
-        return result
-
-    def _tensor(self, array: Array) -> Fields:
-        dtype = messages.DATA_TYPE_UINT8 if array.itemsize == 1 else messages.DATA_TYPE_FLOAT32
-        if array.nbytes > self._room:
-            self.deferred.append(array)
-            return {"dtype": dtype, "shape": array.shape}
-        self._room -= array.nbytes
-        return {"dtype": dtype, "shape": array.shape, "data": array.tobytes()}
+            elif nested:
+                for item in value if repeated else (value,):
+                    body = self.encode(nested, item)
+                    parts += field_head(number, len(body)), body
+            elif numbers or isinstance(value, int):
+                parts.append(
+                    _usual_field(message_class, name, numbers[value] if numbers else value)
+                )
+            else:
+                parts.append(_plain_field(message_class, name, value))
+        return b"".join(parts)
 
 
 class Decoder:
@@ -135,15 +174,14 @@ class Decoder:
         self._defer = defer
         self._check_size = check_size
         self.deferred: list[Array] = []
-        self.inline_bytes = 0
+        self.inline_bytes = self.deferred_bytes = 0
 
     def decode(self, message: Any) -> Fields:
-        descriptor = message.DESCRIPTOR
-        table = _fields(descriptor)
+        table = _fields(type(message))
         result = {}
         for described, value in message.ListFields():
             field = table[described.number]
-            if field.message:
+            if field.nested:
                 value = self._nested(field, value)
             elif field.names:
                 if value not in field.names:
@@ -154,7 +192,7 @@ class Decoder:
             elif field.repeated:
                 value = tuple(value)
             result[field.name] = value
-        for name in _required(descriptor):
+        for name in _required(type(message)):
             if name not in result:
                 raise InvalidArgument(f"{name} is missing")
         return result
@@ -178,7 +216,7 @@ class Decoder:
             )
         extents = tensor.shape
         check_rank(name, len(extents))
-        shape = tuple(extents)
+        shape = tuple(extents[:])  # a slice is faster than iterating
         size = math.prod(shape) * dtype.itemsize
         if shape and min(shape) <= 0:
             if min(shape) < 0:
@@ -194,6 +232,7 @@ class Decoder:
             self._check_size(name, size)
         if self._defer and len(data) != size:
             self.deferred.append(self._defer(shape, dtype))
+            self.deferred_bytes += size
             return self.deferred[-1]
         self.inline_bytes += size
         return np.ndarray(shape, dtype, data)

@@ -54,7 +54,7 @@ class Exchange:
         """`chunk_class` allows chunks, and `stream` is the grant of the stream that is stepping."""
         decoder = Decoder(chunk_class and placeholder, self._engine.limits.check_tensor)
         job = plan(self._fields(decoder, message))
-        received, awaited = decoder.inline_bytes, sum(array.nbytes for array in decoder.deferred)
+        received, awaited = decoder.inline_bytes, decoder.deferred_bytes
         standing = job.model_bytes + (stream.size + stream.model.resident_bytes if stream else 0)
         need = (
             self._engine.memory_for(
@@ -92,11 +92,7 @@ class Exchange:
         result: Fields = job.run(self._caller.context, self.grant)  # type: ignore[arg-type]
         ended = perf_counter()
         self._compute = ended - begun
-        result["timing"] = {
-            "queue": self._queue,
-            "compute": self._compute,
-            "server": ended - self._started,
-        }
+        result["timing"] = self._queue, self._compute, ended - self._started
         return result
 
     @staticmethod

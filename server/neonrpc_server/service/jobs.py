@@ -1,7 +1,8 @@
 """Plans each kind of request as a job that can be admitted and run."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from neonrpc import InvalidArgument
 from neonrpc._tensors import Array
@@ -20,7 +21,8 @@ from .budget import Budget, Grant
 STEP_ALLOWANCE = 256 << 10
 
 
-class Job(NamedTuple):
+@dataclass(slots=True)
+class Job:
     output_bytes: Sequence[int]
     scratch_bytes: int
     run: Callable[[Context, Grant], Any]  # gives the fields of a Result
@@ -104,7 +106,9 @@ class Jobs:
             if not model_id:
                 raise InvalidArgument("model_id is missing, and no model is attached")
             resident = self._budget.peek(model_id)
-            return Job(*plan(resident)[:3], model_id, resident.resident_bytes)
+            job = plan(resident)
+            job.model_id, job.model_bytes = model_id, resident.resident_bytes
+            return job
 
         attached = Model(self._threads, **model)
         job = plan(attached)

@@ -37,6 +37,7 @@ _SWEEP_SECONDS = 0.25
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.so_reuseport": 0,  # else a second server would silently take half of the connections
+    "grpc.enable_channelz": 0,
     "grpc.keepalive_time_ms": PING_INTERVAL_MS,
     "grpc.keepalive_timeout_ms": PING_TIMEOUT_MS,
     "grpc.http2.ping_timeout_ms": PING_TIMEOUT_MS,
