@@ -37,7 +37,8 @@ def pow_operands(random: np.random.Generator, kind: int) -> list[Array]:
         np.float32
     )
     if kind == 4:  # small exponents, which take a path of their own
-        return list(np.float32([2 ** random.normal(0, 2, BLOCK), random.uniform(-17, 17, BLOCK)]))
+        pair = 2 ** random.normal(0, 2, BLOCK), random.uniform(-17, 17, BLOCK)
+        return [operand.astype(np.float32) for operand in pair]
     x = [anywhere[0], np.abs(anywhere[0]), near_one, -near_one][kind]
     with np.errstate(all="ignore"):
         # Exponents that spread the results over the whole range, subnormals and overflow included.

@@ -41,33 +41,37 @@ template <class Math, class... Floats>
   if (i < count) store_first(out + i, one(load_first(in + i, count - i)...), count - i);
 }
 
-// Four vectors share one test for rare inputs, and hide each other's latency.
-constexpr size_t kGroup = 4 * kLanes;
+// A group of vectors shares one test for rare inputs, and they hide each other's latency.
+template <class Math>
+constexpr size_t kGroup = Math::kInFlight * kLanes;
 
 // Stops before the first group with a rare input. It calls nothing, so constants stay in registers.
 template <class Math, class... Floats>
 [[gnu::noinline]] size_t run_common(size_t count, float* out, const Floats*... in) {
   size_t left = count;
-  for (; left >= kGroup; left -= kGroup, out += kGroup, ((in += kGroup), ...)) {
+  for (; left >= kGroup<Math>;
+       left -= kGroup<Math>, out += kGroup<Math>, ((in += kGroup<Math>), ...)) {
     U32 rarest = Math::rarity(load(in)...);
     NEONRPC_UNROLL
-    for (size_t i = 1; i < 4; ++i) rarest = greater(rarest, Math::rarity(load(in + i * kLanes)...));
+    for (size_t i = 1; i < Math::kInFlight; ++i)
+      rarest = greater(rarest, Math::rarity(load(in + i * kLanes)...));
     if (any_above(rarest, Math::kUsual)) break;
-    F32 results[4];
+    F32 results[Math::kInFlight];
     NEONRPC_UNROLL
-    for (size_t i = 0; i < 4; ++i) results[i] = Math::common(load(in + i * kLanes)...);
+    for (size_t i = 0; i < Math::kInFlight; ++i)
+      results[i] = Math::common(load(in + i * kLanes)...);
     NEONRPC_UNROLL
-    for (size_t i = 0; i < 4; ++i) store(out + i * kLanes, results[i]);
+    for (size_t i = 0; i < Math::kInFlight; ++i) store(out + i * kLanes, results[i]);
   }
   return count - left;
 }
 
 template <class Math, size_t... kOperand>
 void run_guarded(size_t count, float* out, const float* const* in) {
-  for (size_t done = 0; done < count; done += kGroup) {
+  for (size_t done = 0; done < count; done += kGroup<Math>) {
     done += run_common<Math>(count - done, out + done, (in[kOperand] + done)...);
     if (done == count) return;
-    run_vectors<Math>(std::min(kGroup, count - done), out + done, (in[kOperand] + done)...);
+    run_vectors<Math>(std::min(kGroup<Math>, count - done), out + done, (in[kOperand] + done)...);
   }
 }
 

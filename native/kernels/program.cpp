@@ -48,6 +48,14 @@ class Reader {
     return scratch;
   }
 
+  // A block is read in bursts, between which memory would otherwise idle.
+  NEONRPC_INLINE void prefetch(size_t start) const {
+    if (!whole_) return;
+    NEONRPC_UNROLL
+    for (size_t i = 0; i < kBlock; i += kCacheLine / sizeof(float))
+      __builtin_prefetch(data_ + start + i);
+  }
+
  private:
   struct Axis {
     size_t extent, stride;
@@ -127,7 +135,9 @@ void Program::run(const Context& context, const std::vector<Operand>& operands, 
     for (size_t start = from * kBlock; start < end; start += block) {
       const size_t length = std::min(block, end - start);
       for (size_t i = 0; i < operands_; ++i) slots[i] = readers[i].read(start, length, room(i));
+      size_t fetched = start + 2 * kBlock <= end ? 0 : operands_;
       for (const Instruction& instruction : instructions_) {
+        if (fetched < operands_) readers[fetched++].prefetch(start + kBlock);
         const auto& [a, b, c] = instruction.sources;
         const float* in[] = {slots[a], slots[b], slots[c]};
         float* target =

@@ -177,7 +177,8 @@ class Decoder:
         self.inline_bytes = self.deferred_bytes = 0
 
     def decode(self, message: Any) -> Fields:
-        table = _fields(type(message))
+        message_class: Any = type(message)
+        table = _fields(message_class)
         result = {}
         for described, value in message.ListFields():
             field = table[described.number]
@@ -192,7 +193,7 @@ class Decoder:
             elif field.repeated:
                 value = tuple(value)
             result[field.name] = value
-        for name in _required(type(message)):
+        for name in _required(message_class):
             if name not in result:
                 raise InvalidArgument(f"{name} is missing")
         return result

@@ -6,6 +6,7 @@
 namespace neonrpc::math {
 
 struct Exp {
+  static constexpr size_t kInFlight = 4;
   static constexpr uint32_t kUsual = bits_of(86);
   static U32 rarity(F32 x) { return U32(abs(x)); }
 

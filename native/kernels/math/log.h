@@ -22,6 +22,7 @@ inline Decomposed decompose_positive(F32 x, float least) {
 }
 
 struct Log {
+  static constexpr size_t kInFlight = 4;
   // Whatever is not a positive normal number wraps or lands above the largest.
   static constexpr uint32_t kUsual = 0x7effffff;
   static U32 rarity(F32 x) { return U32(x) - 0x00800000u; }

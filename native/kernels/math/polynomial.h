@@ -2,7 +2,8 @@
 //
 // Each function is a struct. `common` is right for every lane whose `rarity` is at most `kUsual`,
 // and `general` for all lanes. Where both apply they give the same bits, so that an element's
-// result never depends on its neighbours. docs/kernels.md lists the largest errors.
+// result never depends on its neighbours. `kInFlight` vectors fit in NEON's registers at once.
+// docs/kernels.md lists the largest errors.
 #pragma once
 
 #include <iterator>

@@ -8,6 +8,7 @@
 namespace neonrpc::math {
 
 struct Pow {
+  static constexpr size_t kInFlight = 3;
   // The bound keeps |y| within 16 and |t| below 125, and catches a NaN in y.
   static constexpr uint32_t kUsual = bits_of(124);
   static U32 rarity(F32 x, F32 y) {

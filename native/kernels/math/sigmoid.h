@@ -7,6 +7,7 @@
 namespace neonrpc::math {
 
 struct Sigmoid {
+  static constexpr size_t kInFlight = 4;
   // As unsigned integers, negative floats come after all the positive ones.
   static constexpr uint32_t kUsual = bits_of(-86);
   static U32 rarity(F32 x) { return U32(x); }

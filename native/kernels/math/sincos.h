@@ -24,6 +24,7 @@ inline float reduce_huge_angle(uint32_t bits, bool cosine) {
 
 template <bool kCosine>
 struct Sinusoid {
+  static constexpr size_t kInFlight = 3;
   static constexpr uint32_t kUsual = bits_of(0x1p16f);
   static U32 rarity(F32 x) { return U32(abs(x)); }
 
