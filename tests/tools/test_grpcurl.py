@@ -6,6 +6,8 @@ import subprocess
 
 import numpy as np
 
+from pages import ROOT, blocks
+
 
 def grpcurl(*arguments):
     return subprocess.check_output(["grpcurl", "-plaintext", *arguments], text=True)
@@ -17,9 +19,11 @@ def test_lists_the_services(server):
     )
 
 
-def test_calls_a_kernel(server):
-    operand = {"shape": [3], "data": base64.b64encode(np.float32([1, 4, 9])).decode()}
-    request = json.dumps({"function": "FUNCTION_SQRT", "operands": [operand]})
-    reply = json.loads(grpcurl("-d", request, server.address, "neonrpc.v1.NeonRpc/Elementwise"))
+def test_the_docs_example_calls_a_kernel(server):
+    (command,) = blocks("docs/protocol.md", "sh")
+    reply = json.loads(
+        subprocess.check_output(command.replace("localhost:50051", server.address), shell=True)
+    )
+    assert reply["outputs"][0]["data"] in (ROOT / "docs/protocol.md").read_text()
     assert np.frombuffer(base64.b64decode(reply["outputs"][0]["data"]), "<f4").tolist() == [1, 2, 3]
     assert 0 < reply["timing"]["compute"] <= reply["timing"]["server"]

@@ -1,0 +1,76 @@
+"""The code in the README and the docs, with servers on loopback in place of the boards."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from neonrpc import _cli
+from pages import PAGES, ROOT, blocks
+from servers import Server, run_cli
+
+
+@pytest.fixture(scope="module")
+def certs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "certs"
+    run_cli("certs", "pi.local", "--dir", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def localise(certs):
+    with Server("--threads", 2) as plain, Server("--tls-dir", certs) as secure:
+        yield lambda text: text.replace("ssh://pi@board", plain.address).replace(
+            "pi.local", secure.address
+        )
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python(page, localise, certs):
+    code = localise("\n".join(blocks(page, "python")))
+    subprocess.run([sys.executable, "-c", code], cwd=certs.parent, check=True)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "neonrpc " in "".join(blocks(page, "sh"))]
+)
+def test_commands(page, localise, certs, tmp_path):
+    (tmp_path / "certs").symlink_to(certs)
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for line in re.findall(r"^neonrpc .*", "".join(blocks(page, "sh")), re.MULTILINE):
+        _, command, *arguments = shlex.split(line, comments=True)
+        if command == "serve":  # it would take a fixed port, and never end
+            _cli._parser().parse_args([command, *arguments])
+        elif command == "certs":
+            (tmp_path / "new").mkdir(exist_ok=True)
+            assert run_cli(command, *arguments, cwd=tmp_path / "new").returncode == 0
+        else:
+            quick = line.replace("neonrpc bench", "neonrpc bench --seconds 0.01")
+            subprocess.run(localise(quick), shell=True, cwd=tmp_path, env=env, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_make_targets_exist(page):
+    text = (ROOT / page).read_text()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+    for name in re.findall(r"(?:`|^)make ([\w-]+)", text, re.MULTILINE):
+        assert f"\n{name}:" in (ROOT / "Makefile").read_text()
+
+
+def test_every_limit_and_metric_is_documented(server, remote):
+    remote.exp(1)
+    limits, metrics = ((ROOT / f"docs/{name}.md").read_text() for name in ("limits", "monitoring"))
+    assert [name for name in remote.info().limits if f"`{name}`" not in limits] == []
+    names = {
+        re.sub(r"^neonrpc_|_(bucket|sum|count)$", "", s.name)
+        for s in server.samples()
+        if s.name.startswith("neonrpc_")
+    }
+    assert [name for name in names if f"`{name}`" not in metrics] == []
