@@ -33,7 +33,9 @@ class Device(Kernels[Array, tuple[Array, ...]]):
     def load(self, layer: Layer) -> Model:
         """Keep a layer or a chain on the device, packed for its kernels."""
         if not isinstance(layer, Layer):
-            raise options.refuse("layer", layer, "a neonrpc layer, such as GRU.from_torch(...)")
+            raise options.refuse(
+                "layer", type(layer), "a neonrpc layer, such as GRU.from_torch(...)"
+            )
         resident = self._transport.load(self._settings, {"layers": layer._parts})
         return Model(resident, self._settings, layer, self.info)
 

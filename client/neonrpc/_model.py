@@ -34,14 +34,12 @@ class Model:
         A recurrent layer takes [time, batch, features] or [time, features]. `lengths` gives each
         sequence's own number of steps; y is zero beyond it.
         """
-        outputs = self._transport.run(
-            self._settings,
-            as_tensor("x", x, True),
-            () if state is None else self._layout.flatten(state),
-            None
-            if lengths is None
-            else options.several("lengths", lengths, options.integer) or None,
-        )
+        tensor = as_tensor("x", x, True)
+        counts = None if lengths is None else options.several("lengths", lengths, options.integer)
+        if counts == [] and tensor.size:  # the wire cannot tell it from None
+            raise options.refuse("lengths", lengths, "a length for each sequence")
+        arrays = () if state is None else self._layout.flatten(state)
+        outputs = self._transport.run(self._settings, tensor, arrays, counts or None)
         return (outputs[0], self._layout.nest(outputs[1:])) if len(outputs) > 1 else outputs[0]
 
     def bench(self, x: ArrayLike, *, seconds: float = 1.0, threads: int | None = None) -> Report:
@@ -76,7 +74,7 @@ class Stream:
         try:
             y: Array = self._transport.send(self._settings, "feed", {"x": x[None]})[0][0]
         except InvalidArgument as error:
-            raise InvalidArgument(f"frame has shape {x.shape}, so {error}") from None
+            raise InvalidArgument(f"frame has shape {x.shape}; as one time step, {error}") from None
         return y
 
     def feed(self, frames: ArrayLike) -> Array:

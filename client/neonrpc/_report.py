@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, cast, get_origin
 
 from ._display import describe, duration, table
 from ._transport import Fields, Info
@@ -119,8 +119,8 @@ def read_report(saved: bytes) -> Report:
                 f"and this release reads {FORMAT_VERSION}; upgrade neonrpc"
             )
         measurements = [_known(Measurement, row) for row in document["measurements"]]
-        if not all(0 < row.p50 < math.inf and row.name.isprintable() for row in measurements):
-            raise ValueError("a measurement lacks a positive p50 or a plain name")
+        if not all(0 < row.p50 < math.inf for row in measurements):
+            raise ValueError("a measurement lacks a positive p50")
         before, after = (_known(Conditions, document[when]) for when in ("before", "after"))
         return Report(_known(Info, document["device"]), before, after, measurements)
     except KeyError as error:
@@ -131,4 +131,11 @@ def read_report(saved: bytes) -> Report:
 
 def _known(kind: type[Any], saved: Fields) -> Any:
     """Passes over fields that a later release has added."""
+    for field in fields(kind):
+        value, expected = saved[field.name], cast(Any, field.type)
+        expected = dict if get_origin(expected) is dict else expected
+        forms = (0, 0.0) if isinstance(value, int | float) else (value,)  # JSON has one number
+        fits = any(isinstance(form, expected) for form in forms)
+        if not fits or (isinstance(value, str) and not value.isprintable()):
+            raise ValueError(f"its {field.name} is {value!r:.40}")
     return kind(**{field.name: saved[field.name] for field in fields(kind)})

@@ -47,14 +47,20 @@ def optional_snapshot(name: str, value: Any) -> Array | None:
     return None if value is None else snapshot(name, value)
 
 
+def _detached(value: Any) -> Any:
+    if hasattr(value, "detach"):
+        # NumPy has no bfloat16, so torch converts its own floats.
+        return value.detach().float() if value.is_floating_point() else value.detach()
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return [np.asarray(_detached(item)) for item in value]
+    return value
+
+
 def _as_array(name: str, value: Any) -> Array:
     if value is None:
         raise InvalidArgument(f"{name} is None; expected an array of real numbers")
     try:
-        if hasattr(value, "detach"):
-            # NumPy has no bfloat16, so torch converts its own floats.
-            value = value.detach().float() if value.is_floating_point() else value.detach()
-        array = np.asarray(value)
+        array = np.asarray(_detached(value))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgument(f"{name} cannot be read as an array: {error}") from None
     if not np.can_cast(array.dtype, FLOAT32, "same_kind"):

@@ -8,11 +8,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
-      # Set the threshold to your own deadline. Loading a model is slow by nature.
+      # Set the threshold to your own deadline. Loads and benchmarks are slow by nature.
       - alert: NeonrpcSlow
         expr: >
           histogram_quantile(0.99, sum by (instance, kernel, le)
-          (rate(neonrpc_request_duration_seconds_bucket{phase="total", kernel!="load"}[5m]))) > 0.25
+          (rate(neonrpc_request_duration_seconds_bucket{phase="total", kernel!~"load|bench"}[5m]))) > 0.25
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -30,7 +30,7 @@ class PreparedResize {
     const Kept<Pixel>* kept = std::get_if<Kept<Pixel>>(&kept_);
     Kept<Pixel> resizer = kept ? *kept : nullptr;
     without_gil([&, to = out.mutable_data()] {
-      if (!resizer) resizer = Resizer<Pixel>::make(resize_);
+      if (!resizer) resizer = Resizer<Pixel>::make(context, resize_);
       resizer->run(context, x.data(), to);
     });
     if (!kept && resize_.table_bytes() <= kKeptTableBytes) kept_ = resizer;

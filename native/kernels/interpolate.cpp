@@ -18,29 +18,35 @@ bool goes_down_first(const Resize& resize) {
 }
 
 template <class Sums, class Middle, class Pixel>
-std::unique_ptr<Resizer<Pixel>> make_weighted(const Resize& resize) {
-  if (goes_down_first(resize)) return std::make_unique<VerticalFirst<Sums, Middle, Pixel>>(resize);
+std::unique_ptr<Resizer<Pixel>> make_weighted(const Context& context, const Resize& resize) {
+  if (goes_down_first(resize))
+    return std::make_unique<VerticalFirst<Sums, Middle, Pixel>>(context, resize);
   using Across = HorizontalPass<Sums, Pixel, Middle>;
-  return std::make_unique<HorizontalFirst<Across, VerticalPass<Sums>, Pixel>>(resize);
+  return std::make_unique<HorizontalFirst<Across, VerticalPass<Sums>, Pixel>>(context, resize);
 }
 
 }  // namespace
 
 template <class Pixel>
-std::unique_ptr<Resizer<Pixel>> Resizer<Pixel>::make(const Resize& resize) {
+std::unique_ptr<Resizer<Pixel>> Resizer<Pixel>::make(const Context& context, const Resize& resize) {
   const ResizeRules& rules = resize.rules;
   if (rules.filter == Filter::kNearest) {
     if (resize.vertical.out > resize.vertical.in)
-      return std::make_unique<Nearest<2, Pixel>>(resize);
-    return std::make_unique<Nearest<1, Pixel>>(resize);
+      return std::make_unique<Nearest<2, Pixel>>(context, resize);
+    return std::make_unique<Nearest<1, Pixel>>(context, resize);
   }
   if constexpr (std::is_same_v<Pixel, uint8_t>) {
-    if (rules.library == Library::kPillow) return make_weighted<PillowSums, Pixel, Pixel>(resize);
+    if (rules.library == Library::kPillow) {
+      Resize rounded = resize;
+      rounded.rules.fixed_point = true;
+      return make_weighted<PillowSums, Pixel, Pixel>(context, rounded);
+    }
     if (tap_count(resize.horizontal, rules) == 2 && tap_count(resize.vertical, rules) <= 2) {
-      return std::make_unique<HorizontalFirst<HorizontalBytes, VerticalBytes, Pixel>>(resize);
+      return std::make_unique<HorizontalFirst<HorizontalBytes, VerticalBytes, Pixel>>(context,
+                                                                                      resize);
     }
   }
-  return make_weighted<FloatSums, float, Pixel>(resize);
+  return make_weighted<FloatSums, float, Pixel>(context, resize);
 }
 
 template class Resizer<float>;

@@ -26,7 +26,7 @@ struct Resize {
 template <class Pixel>
 class Resizer {
  public:
-  static std::unique_ptr<Resizer> make(const Resize& resize);
+  static std::unique_ptr<Resizer> make(const Context& context, const Resize& resize);
   virtual ~Resizer() = default;
   virtual void run(const Context& context, const Pixel* x, Pixel* out) const = 0;
 };

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
-from neonrpc import Info, StateLost, Unavailable
+from neonrpc import DeadlineExceeded, Info, StateLost, Unavailable
 from neonrpc._sizes import parse_size
 from neonrpc._tensors import Array
 from neonrpc._transport import Fields, Settings
@@ -146,10 +146,13 @@ class _LocalStream:
         with self._turn:
             session = self._session
             if session is None or self._transport.closed:
-                raise StateLost("the stream is closed")
-            return self._transport.run_plan(
-                settings, start, fields, getattr(session, action)(**fields)
-            )
+                raise StateLost("the stream is closed, or a step on it timed out")
+            plan = getattr(session, action)(**fields)
+            try:
+                return self._transport.run_plan(settings, start, fields, plan)
+            except DeadlineExceeded:
+                self.close()  # as over a network, where nobody can tell if the step was taken
+                raise
 
     def close(self) -> None:
         self._session = None

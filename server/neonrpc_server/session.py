@@ -81,14 +81,18 @@ class Session:
             schedule.check(self._state, None)
         except InvalidArgument as error:
             raise InvalidArgument(
-                f"the batch differs from the stream's; reset() it first: {error}"
+                f"the batch differs from the stream's; use feed() for several steps, "
+                f"or reset() for a new batch: {error}"
             ) from None
 
     def read_state(self) -> Plan:
         held = self._state or [np.empty(0, np.float32)] * len(self._shapes)
+        pairs = zip(held, self._shapes, strict=True)
+        # Parts that were left out take the batch of those that were given.
+        batch = max(array.size // (shape[0] * shape[-1]) for array, shape in pairs)
+        zeros = _state_shapes(self._model, (batch,) * (batch > 1)) if batch else self._shapes
         shapes = [
-            array.shape if array.size else shape
-            for array, shape in zip(held, self._shapes, strict=True)
+            array.shape if array.size else shape for array, shape in zip(held, zeros, strict=True)
         ]
 
         def run(context: Context) -> list[Array]:

@@ -118,3 +118,8 @@ def test_a_column_becomes_a_row_without_a_square_between(device):
 def test_mistakes_are_named(device, options, message):
     with pytest.raises(neonrpc.InvalidArgument, match=message):
         device.interpolate(np.ones((1, 1, 4, 4)), **options)
+
+
+def test_floats_keep_their_mean_through_a_long_pillow_filter(device):
+    shrunk = device.interpolate(np.ones((1, 100_003)), 1, layout="HW", like="pillow")
+    assert shrunk == pytest.approx(1, abs=2e-5)

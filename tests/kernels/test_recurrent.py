@@ -130,7 +130,7 @@ def test_a_stack_is_its_layers_in_turn(device, random, layers, sides):
     ("build", "message"),
     [
         (lambda w: neonrpc.GRU.from_torch(w), "no key 'weight_ih_l0'.*rnn.weight_ih_l0"),
-        (lambda w: neonrpc.LSTM.from_torch(w, "rnn."), "hidden_weight has shape"),
+        (lambda w: neonrpc.LSTM.from_torch(w, "rnn."), "use GRU"),
         (lambda w: neonrpc.GRU.from_torch(w | {"rnn.weight_hr_l0": 1}, "rnn."), "rnn.weight_hr_l0"),
         (
             lambda w: neonrpc.GRU.from_torch(
@@ -176,3 +176,8 @@ def test_importers_refuse_by_name(random, build, message):
 def test_calls_refuse_by_name(device, random, change, message):
     with pytest.raises(neonrpc.InvalidArgument, match=message):
         device.load(random.gru(3, 5))(**{"x": np.ones((4, 2, 3))} | change)
+
+
+def test_an_empty_list_is_not_taken_for_no_lengths(device, random):
+    with pytest.raises(neonrpc.InvalidArgument, match="lengths"):
+        device.load(random.gru(3, 4))(random(2, 2, 3), lengths=[])

@@ -88,3 +88,8 @@ def test_models_that_cannot_stream(device, random):
     across_time = device.load(neonrpc.Sequential(random.gru(3, 4), neonrpc.Softmax(axis=0)))
     with across_time.stream() as stream, pytest.raises(neonrpc.InvalidArgument, match="time axis"):
         stream.step(random(3))
+
+
+def test_a_state_with_a_part_left_out_reads_back_whole(device, random):
+    with device.load(random.lstm(3, 4)).stream((random(1, 5, 4), None)) as stream:
+        assert_same_bits(stream.state[1], np.zeros((1, 5, 4), np.float32))

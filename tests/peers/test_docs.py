@@ -44,7 +44,7 @@ def test_commands(page, localise, certs, tmp_path):
     for line in re.findall(r"^neonrpc .*", "".join(blocks(page, "sh")), re.MULTILINE):
         _, command, *arguments = shlex.split(line, comments=True)
         if command == "serve":  # it would take a fixed port, and never end
-            _cli._parser().parse_args([command, *arguments])
+            _cli.parse([command, *arguments])
         elif command == "certs":
             (tmp_path / "new").mkdir(exist_ok=True)
             assert run_cli(command, *arguments, cwd=tmp_path / "new").returncode == 0

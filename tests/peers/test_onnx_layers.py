@@ -112,6 +112,14 @@ def test_refuses_by_name(nodes, message):
         neonrpc.LSTM.from_onnx(make_model(nodes, {"X": WEIGHTS["h"]}, WEIGHTS))
 
 
+def test_weights_beside_the_model_need_its_path(tmp_path):
+    model, path = make_model([lstm()], {"X": WEIGHTS["h"]}, WEIGHTS), tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0)
+    neonrpc.LSTM.from_onnx(path)
+    with pytest.raises(neonrpc.InvalidArgument, match="give the model's path"):
+        neonrpc.LSTM.from_onnx(path.read_bytes())
+
+
 def test_a_node_is_chosen_by_name(remote):
     model = make_model([lstm("first", clip=1.0), lstm("second")], {"X": WEIGHTS["h"]}, WEIGHTS)
     assert remote.load(neonrpc.LSTM.from_onnx(model, "second"))([[0]])[0] == 0

@@ -108,3 +108,35 @@ def test_tensors_as_inputs(remote):
         torch.ones(3, 2, dtype=torch.int64),
     ):
         assert remote.neg(x).tolist() == [[-1, -1]] * 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("spread", ["expand", "repeat"])
+def test_a_learned_initial_state_is_not_silently_lost(spread):
+    class Learned(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru, self.h = nn.GRU(3, 4), nn.Parameter(torch.randn(1, 1, 4))
+
+        def forward(self, x):
+            return self.gru(
+                x, getattr(self.h, spread)(1, x.shape[1], 4 if spread == "expand" else 1)
+            )
+
+    file = io.BytesIO()
+    torch.onnx.export(Learned(), (torch.randn(5, 2, 3),), file, dynamo=False)
+    with pytest.raises(neonrpc.InvalidArgument, match="initial_h"):
+        neonrpc.GRU.from_onnx(file.getvalue())
+
+
+def test_a_list_of_parameters_is_an_array(remote):
+    assert remote.neg([nn.Parameter(torch.ones(2))] * 3).tolist() == [[-1, -1]] * 3
+
+
+def test_mixed_up_classes_are_named(remote):
+    with pytest.raises(neonrpc.InvalidArgument, match=r"use LSTM\.from_torch"):
+        neonrpc.GRU.from_torch(nn.LSTM(3, 6).state_dict())
+    with pytest.raises(neonrpc.InvalidArgument, match=r"use GRU\.from_torch"):
+        neonrpc.LSTM.from_torch(nn.GRUCell(3, 8).state_dict())
+    with pytest.raises(neonrpc.InvalidArgument, match=r"torch\.nn"):
+        remote.load(nn.GRU(3, 4))

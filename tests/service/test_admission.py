@@ -88,6 +88,14 @@ def test_an_evicted_model_is_sent_again_and_one_in_use_stays(small, random):
         assert small.metric("memory_used_bytes") <= 32 * MIB
 
 
+def test_a_call_that_only_just_fits_survives_an_eviction(small):
+    with small.connect() as device:
+        model, x = device.load(neonrpc.Dense(np.eye(1440))), np.ones((1800, 1440), np.float32)
+        device.neg(np.ones(30 * MIB // 8, np.float32))
+        assert small.metric("models_resident") == 0
+        np.testing.assert_array_equal(model(x), x)
+
+
 def test_equal_models_are_kept_once(small):
     with small.connect() as first, small.connect() as second:
         for device, activation in [(first, "relu"), (second, "ReLU"), (second, "tanh")]:

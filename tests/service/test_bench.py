@@ -36,6 +36,14 @@ def test_a_report_that_powershell_saved_opens(encoding):
     assert read_report(text.encode(encoding)) == read_report(FIRST_FORMAT.read_bytes())
 
 
+@pytest.mark.parametrize(("field", "value"), [("rate", "n/a"), ("p99", None), ("name", "a\x1b[2J")])
+def test_a_spoiled_value_is_named(field, value):
+    document = json.loads(FIRST_FORMAT.read_text())
+    document["measurements"][0][field] = value
+    with pytest.raises(ValueError, match=f"its {field} is"):
+        read_report(json.dumps(document).encode())
+
+
 @pytest.mark.parametrize("kernel", SWEEPS)
 def test_each_kernel_can_be_named(run, kernel):
     status, output = run("bench", kernel.upper(), "--sizes", "19", *QUICK, "--json")

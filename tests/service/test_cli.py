@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from PIL import Image
 
 import neonrpc
 from neonrpc._cli import _COMMANDS, demo, main
+from servers import NEONRPC
 
 
 @pytest.mark.parametrize("module", _COMMANDS, ids=lambda module: module.__name__)
@@ -77,6 +79,8 @@ def test_a_photograph_is_turned_upright(run, random):
         (["gelu", "1"], "KERNEL is 'gelu'"),
         (["add", "1"], "missing a required argument: 'b'"),
         (["exp", "1", "-o", "y.png"], "write a .npy"),
+        (["exp", "1", "-o", "y.txt"], "expected a .npy"),
+        (["exp", "1", "-o", "absent/y.npy"], "its folder does not exist"),
     ],
 )
 def test_a_failure_is_one_line(run, tmp_path, arguments, message):
@@ -85,6 +89,17 @@ def test_a_failure_is_one_line(run, tmp_path, arguments, message):
     status, output = run("run", *arguments)
     assert (status, output.count("\n")) == (2, 1)
     assert message in output
+
+
+def test_options_may_come_between_arguments(run):
+    assert run("run", "--timeout", "9", "add", "1", "--timeout", "9", "2") == (0, "3.\n")
+
+
+def test_a_closed_pipe_is_no_complaint(server):
+    command = [*NEONRPC, "info", server.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_demo(capsys, tmp_path, random):

@@ -12,6 +12,7 @@ import neonrpc
 from neonrpc import _options
 from neonrpc._wire.methods import messages
 from servers import Server, free_port
+from slow import slow_layer
 
 
 def test_the_public_surface():
@@ -130,3 +131,14 @@ def test_a_closed_device_says_so(server):
         device.close()
         with pytest.raises(neonrpc.Unavailable, match="closed"):
             device.exp(1)
+
+
+@pytest.mark.parametrize("where", ["local", "remote"])
+def test_a_step_that_times_out_ends_its_stream(where, remote, random):
+    layer, x = slow_layer(random)
+    device = neonrpc.local() if where == "local" else remote
+    with device.with_options(timeout=2).load(layer).stream() as stream:
+        with pytest.raises(neonrpc.DeadlineExceeded):
+            stream.feed(x)
+        with pytest.raises(neonrpc.StateLost):
+            stream.step(x[0])

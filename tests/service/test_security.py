@@ -138,3 +138,21 @@ def test_a_broken_certificate_is_named(certs, tmp_path):
         (tmp_path / name).write_bytes((certs / source).read_bytes())
     with pytest.raises(neonrpc.InvalidArgument, match=r"client\.crt and client\.key"):
         neonrpc.connect("localhost", tls=tmp_path)
+
+
+def test_each_mistake_with_tls_is_named(server, tmp_path):
+    certs, bare = tmp_path / "certs", tmp_path / "bare"
+    run_cli("certs", "board", "--dir", certs)
+    bare.mkdir()
+    (bare / "ca.crt").write_bytes((certs / "ca.crt").read_bytes())
+    with Server("--tls-dir", certs) as secure:
+        for target, tls, cause in [
+            (server.address, certs, "does not use TLS"),
+            (f"localhost:{secure.port}", bare, "a token or a client.crt"),
+            (f"localhost:{secure.port}", None, "give tls="),
+        ]:
+            with (
+                neonrpc.connect(target, tls=tls) as device,
+                pytest.raises(neonrpc.Unavailable, match=cause),
+            ):
+                device.info()

@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
         raise InvalidArgument(f"{message} (see `{self.prog} --help`)")
 
 
-def _parser() -> argparse.ArgumentParser:
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="neonrpc",
         description="Run NEON kernels on an ARM board, from a laptop.",
@@ -37,14 +37,22 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.configure(command)
         command.set_defaults(main=module.main)
-    return parser
+    if arguments and arguments[0] in commands.choices:
+        # Only a parser without subcommands lets options come between its positional arguments.
+        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # a failure is one line, and it is ours
     try:
-        options = _parser().parse_args(arguments)
-        return int(options.main(options) or 0)
+        options = parse(sys.argv[1:] if arguments is None else arguments)
+        status = int(options.main(options) or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (Error, OSError) as error:
         print(f"neonrpc: {' '.join(str(error).split())}", file=sys.stderr)
         return 2 if isinstance(error, InvalidArgument) else 1

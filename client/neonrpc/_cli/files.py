@@ -44,7 +44,11 @@ def read_array(path: str) -> Array:
 
 
 def write_array(path: str, array: Array, sixteen_bit: bool = False) -> None:
+    if not Path(path).parent.is_dir():
+        raise InvalidArgument(f"cannot write {path}: its folder does not exist")
     if not is_image(path):
+        if Path(path).suffix.lower() not in ("", ".npy"):
+            raise InvalidArgument(f"cannot write {path}; expected a .npy, .png or .jpg file")
         with open(path, "wb") as file:
             np.save(file, array)
         return

@@ -42,6 +42,7 @@ class _Graph:
         self._stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
         self._makers = {name: node for node in self.nodes for name in node.output}
         self._values: dict[str, Any] = {"": None}
+        self._tried: set[str] = set()
 
     def _read(self, source: Any) -> Any:
         if isinstance(source, self.onnx.ModelProto):
@@ -71,10 +72,13 @@ class _Graph:
         if name in self._values:
             return self._values[name]
         if name in self._stored:
+            if self.onnx.external_data_helper.uses_external_data(self._stored[name]):
+                raise InvalidArgument(f"{name!r} is stored beside the model; give the model's path")
             return self.onnx.numpy_helper.to_array(self._stored[name])
-        maker = self._makers.pop(name)  # so that a cycle ends
-        if maker.op_type not in _FOLDABLE:
+        maker = self._makers[name]
+        if maker.op_type not in _FOLDABLE or name in self._tried:
             raise LookupError(name)
+        self._tried.add(name)  # so that a cycle ends
         inputs = {source: self.constant(source) for source in maker.input if source}
         versions = {opset.domain: opset.version for opset in self.model.opset_import}
         evaluator = import_extra("onnx.reference", "onnx", "from_onnx").ReferenceEvaluator
@@ -88,6 +92,20 @@ class _Graph:
         )
         self._values.update(zip(maker.output, outputs, strict=True))
         return self._values[name]
+
+    def stored_parts(self, name: str) -> Iterator[Any]:
+        """The constants that `name` is made of, even if its shape depends on the graph's inputs."""
+        waiting, seen = [name], {""}
+        while waiting:
+            if (name := waiting.pop()) in seen:
+                continue
+            seen.add(name)
+            try:
+                yield self.constant(name)
+            except LookupError:
+                maker = self._makers.get(name)
+                if maker and maker.op_type in _FOLDABLE | {"Expand", "Tile"}:
+                    waiting += maker.input[: None if maker.op_type == "Concat" else 1]
 
 
 def read_onnx(family: Family, path_or_model: Any, name: str | None) -> Fields:
@@ -200,11 +218,7 @@ def _refuse_stored_inputs(graph: _Graph, inputs: dict[str, str]) -> None:
         ("initial_c", "state"),
         ("sequence_lens", "lengths"),
     ):
-        try:
-            stored = graph.constant(inputs.get(role, ""))
-        except LookupError:
-            continue
-        if stored is not None and np.any(stored):
+        if any(map(np.any, graph.stored_parts(inputs.get(role, "")))):
             raise InvalidArgument(
                 f"the graph stores the node's {role}; remove it, "
                 f"and pass it to each call as {argument}="

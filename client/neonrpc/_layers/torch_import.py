@@ -49,6 +49,17 @@ class TorchWeights:
             )
 
 
+def _refuse_the_other_family(family: Family, weights: TorchWeights, name: str) -> None:
+    other, gates = ("GRU", 3) if family is LSTM_FAMILY else ("LSTM", 4)
+    if name in weights.left and "weight_hr_l0" not in weights.left:
+        shape = weights.take(name).shape
+        weights.left.add(name)
+        if len(shape) == 2 and shape[0] == gates * shape[1]:
+            raise InvalidArgument(
+                f"{name} has the shape {shape} of nn.{other}; use {other}.from_torch"
+            )
+
+
 def read_torch(family: Family, state_dict: Mapping[str, Any], prefix: str) -> Fields:
     weights = TorchWeights(state_dict, prefix)
     sides = ["", "_reverse"] if "weight_ih_l0_reverse" in weights.left else [""]
@@ -56,6 +67,9 @@ def read_torch(family: Family, state_dict: Mapping[str, Any], prefix: str) -> Fi
     while f"weight_ih_l{depth}" in weights.left:
         depth += 1
     suffixes = [f"_l{level}{side}" for level in range(depth) for side in sides]
+    _refuse_the_other_family(
+        family, weights, "weight_hh" + "_l0" * ("weight_hh" not in weights.left)
+    )
     has_bias = any(name.startswith(("bias_ih", "bias_hh")) for name in weights.left)
     take_bias = weights.take if has_bias else weights.take_optional
     cells = [

@@ -1,6 +1,7 @@
 """From what `connect` was given to a gRPC channel."""
 
 import os
+import socket
 from contextlib import suppress
 from typing import Any
 
@@ -52,6 +53,8 @@ class Endpoint:
         )
 
         self._credentials = _credentials(tls)
+        is_folder = isinstance(tls, str | os.PathLike)
+        self._anonymous = token is None and is_folder and not CertificateFolder(tls).has(CLIENT)
         self.metadata = None
         if token is not None:
             if tls is None and not all(address.is_loopback() for address in self._addresses):
@@ -91,12 +94,20 @@ class Endpoint:
         mapped = (Address(ip if ":" in ip else f"::ffff:{ip}", port) for ip, port in found)
         return "ipv6:" + ",".join(map(str, mapped))
 
+    def _accepts(self) -> bool:
+        """gRPC reports only its last failure, which may be ::1's when 127.0.0.1 did answer."""
+        if [host.lower() for host, _ in self._addresses] != ["localhost"]:
+            return False
+        with suppress(OSError), socket.create_connection(self._addresses[0], 0.1):
+            return True
+        return False
+
     def unavailable(self, details: str) -> Unavailable:
         """Names the likely cause of a failure to connect."""
         lowered = details.lower()
         if self.tunnel and self.tunnel.complaint:
             cause = f"ssh says: {self.tunnel.complaint}"
-        elif "refused" in lowered or "no such file" in lowered:
+        elif "no such file" in lowered or ("refused" in lowered and not self._accepts()):
             cause = (
                 "nothing is listening there. Is `neonrpc serve` running, "
                 "with a --listen that you can reach?"
@@ -105,10 +116,15 @@ class Endpoint:
             cause = "the name is not known on this network"
         elif "stopping" in lowered:
             cause = "the server is stopping"
+        elif "wrong_version_number" in lowered:
+            cause = "the server there does not use TLS"
         elif self._credentials is None:
             cause = (
-                "the connection failed or was closed. If the server uses TLS, give tls= (--tls-dir)"
+                "the connection failed or was closed. Is it the gRPC port? "
+                "If the server uses TLS, give tls= (--tls-dir)"
             )
+        elif self._anonymous and "verif" not in lowered:
+            cause = "the server may want a token or a client.crt, and there is neither"
         else:
             cause = (
                 "the connection or its TLS handshake failed. "

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, TypeVar
 
+from .._errors import LimitExceeded, Overloaded
 from .._tensors import Array
 from .._transport import Fields, Info, Settings
 from .._wire import chunks
@@ -114,27 +116,36 @@ class _RemoteModel:
         self._id = model_id
         self._description = description
 
-    def _using(self, call: Callable[[Fields], T]) -> T:
+    def _using(self, settings: Settings, started: float, call: Callable[[Fields], T]) -> T:
         # The model goes with the call itself: a separate upload could land on another replica.
+        with suppress(ModelMissing):
+            return call({"model_id": self._id})
+        with suppress(LimitExceeded):
+            return call({"model": self._description})
+        # The two may fit in memory only one after the other.
+        self._transport.request(settings, started, "load", {"model": self._description})
         try:
             return call({"model_id": self._id})
         except ModelMissing:
-            pass
-        return call({"model": self._description})
+            raise Overloaded("the model was evicted again before the call could use it") from None
 
     def run(
         self, settings: Settings, x: Array, state: Sequence[Array], lengths: list[int] | None
     ) -> Sequence[Array]:
         started, fields = time.perf_counter(), {"x": x, "state": state, "lengths": lengths}
         return self._using(
-            lambda model: self._transport.request(settings, started, "run", model | fields)
+            settings,
+            started,
+            lambda model: self._transport.request(settings, started, "run", model | fields),
         )[1]
 
     def bench(self, settings: Settings, x: Array, seconds: float, threads: int | None) -> Fields:
         return self._using(
+            settings,
+            time.perf_counter(),
             lambda model: self._transport.bench(
                 settings, {"run": model | {"x": x}}, seconds, threads
-            )
+            ),
         )
 
     def open_stream(self, settings: Settings, state: Sequence[Array]) -> RemoteStream:
@@ -148,4 +159,4 @@ class _RemoteModel:
                 lambda stubs, left: RemoteStream(connection, stubs, settings, left, opening),
             )
 
-        return self._using(open_with)
+        return self._using(settings, started, open_with)

@@ -187,7 +187,7 @@ class Decoder:
             elif field.names:
                 if value not in field.names:
                     raise InvalidArgument(
-                        f"{field.name} is {value}, which this version does not know"
+                        f"{field.name} is {value}, which this release of neonrpc does not know"
                     )
                 value = field.names[value]
             elif field.repeated:

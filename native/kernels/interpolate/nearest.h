@@ -10,11 +10,11 @@ namespace neonrpc {
 template <int kCopies, class Pixel>
 class Nearest final : public Resizer<Pixel> {
  public:
-  explicit Nearest(const Resize& resize)
+  Nearest(const Context& context, const Resize& resize)
       : resize_(resize),
-        gather_(
-            make_column_gather<Gather<Pixel>>(resize, make_taps(resize.horizontal, resize.rules))) {
-    const std::vector<uint32_t> source = make_taps(resize.vertical, resize.rules).source;
+        gather_(make_column_gather<Gather<Pixel>>(
+            resize, make_taps(context, resize.horizontal, resize.rules))) {
+    const std::vector<uint32_t> source = make_taps(context, resize.vertical, resize.rules).source;
     moves_.reserve(source.size() + kGatherRows);
     for (size_t y = 0; y < source.size(); ++y) {
       Move& move = moves_.emplace_back(Move{source[y] * resize.in_row(), {y * resize.out_row()}});

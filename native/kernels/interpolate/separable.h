@@ -35,10 +35,10 @@ void for_each_band(const Context& context, const Resize& resize, const Band& ban
 template <class Horizontal, class Vertical, class Pixel>
 class HorizontalFirst final : public Resizer<Pixel> {
  public:
-  explicit HorizontalFirst(const Resize& resize)
+  HorizontalFirst(const Context& context, const Resize& resize)
       : resize_(resize),
-        horizontal_(resize, make_taps(resize.horizontal, resize.rules)),
-        taps_(make_taps(resize.vertical, resize.rules)),
+        horizontal_(resize, make_taps(context, resize.horizontal, resize.rules)),
+        taps_(make_taps(context, resize.vertical, resize.rules)),
         lowest_(resize.vertical.out),
         highest_(resize.vertical.out) {
     std::vector<uint32_t> place(resize.vertical.in);
@@ -110,10 +110,10 @@ class HorizontalFirst final : public Resizer<Pixel> {
 template <class Sums, class Middle, class Pixel>
 class VerticalFirst final : public Resizer<Pixel> {
  public:
-  explicit VerticalFirst(const Resize& resize)
+  VerticalFirst(const Context& context, const Resize& resize)
       : resize_(resize),
-        horizontal_(resize, make_taps(resize.horizontal, resize.rules)),
-        taps_(make_taps(resize.vertical, resize.rules)) {}
+        horizontal_(resize, make_taps(context, resize.horizontal, resize.rules)),
+        taps_(make_taps(context, resize.vertical, resize.rules)) {}
 
   void run(const Context& context, const Pixel* x, Pixel* out) const override {
     const size_t stride = round_up(resize_.in_row(), 16);

@@ -140,7 +140,7 @@ size_t tap_count(const Axis& axis, const ResizeRules& rules) {
   return size_t(std::ceil(2 * radius_of(axis, rules)));
 }
 
-Taps make_taps(const Axis& axis, const ResizeRules& rules) {
+Taps make_taps(const Context& context, const Axis& axis, const ResizeRules& rules) {
   Taps taps{tap_count(axis, rules), {}, {}};
   taps.source.resize(axis.out * taps.width);
   Positions positions(axis, rules);
@@ -160,6 +160,7 @@ Taps make_taps(const Axis& axis, const ResizeRules& rules) {
   const double radius = radius_of(axis, rules), shrink = 1 / stretch_of(axis, rules);
   std::vector<double> weights(taps.width);
   for (size_t d = 0; d < axis.out; ++d) {
+    if (d % 4096 == 0) context.stop_if_cancelled();
     const double position = positions.next(), first = std::floor(position - radius) + 1;
     double total = 0;
     for (size_t t = 0; t < taps.width; ++t) {
@@ -169,8 +170,7 @@ Taps make_taps(const Axis& axis, const ResizeRules& rules) {
     if (total == 0) total = weights[0] = 1;  // every tap was dropped: take the edge
     for (size_t t = 0; t < taps.width; ++t) {
       double weight = weights[t] / total;
-      // Pillow's weights have 22 fractional bits, and a float holds those exactly.
-      if (rules.library == Library::kPillow) weight = std::round(weight * 0x1p22) * 0x1p-22;
+      if (rules.fixed_point) weight = std::round(weight * 0x1p22) * 0x1p-22;
       taps.weight[d * taps.width + t] = float(weight);
       // An unused tap reads the nearest sample, so that a NaN further off cannot leak in.
       taps.source[d * taps.width + t] =

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "runtime/context.h"
+
 namespace neonrpc {
 
 enum class Filter { kNearest, kLinear, kCubic };
@@ -27,6 +29,7 @@ struct ResizeRules {
   Library library;
   bool antialias, exclude_outside;
   double cubic_coefficient;
+  bool fixed_point = false;  // weights get Pillow's 22 fractional bits, which a float holds exactly
 };
 
 struct Axis {
@@ -41,6 +44,6 @@ struct Taps {
 };
 
 size_t tap_count(const Axis& axis, const ResizeRules& rules);
-Taps make_taps(const Axis& axis, const ResizeRules& rules);
+Taps make_taps(const Context& context, const Axis& axis, const ResizeRules& rules);
 
 }  // namespace neonrpc

@@ -41,6 +41,12 @@ def _summary(parts: list[Counts], seconds: float) -> dict[str, float]:
     }
 
 
+def _overall(changes: dict[str, Counts], seconds: float) -> dict[str, float]:
+    """Loads and benchmarks are slow by nature, and would flatten every other call in a chart."""
+    usual = [counts for kernel, counts in changes.items() if kernel not in ("load", "bench")]
+    return _summary(usual, seconds)
+
+
 class History:
     def __init__(self, engine: Engine, budget: Budget, metrics: Metrics) -> None:
         self._info, self._sensors = asdict(engine.info()), engine.sensors
@@ -85,7 +91,7 @@ class History:
             "waiting": budget.waiting,
             "streams": budget.streams,
         }
-        traffic = _summary(list(changes.values()), seconds)
+        traffic = _overall(changes, seconds)
         self._points.append(occupancy | traffic | self._sensors.conditions())
 
     def as_dict(self) -> dict[str, Any]:
@@ -94,6 +100,6 @@ class History:
             "info": self._info,
             "now": time.monotonic(),
             "points": list(self._points),
-            "overall": _summary(list(changes.values()), seconds),
+            "overall": _overall(changes, seconds),
             "kernels": {kernel: _summary([counts], seconds) for kernel, counts in changes.items()},
         }
