@@ -1,13 +1,16 @@
 """The memory budget, the queue, resident models and streams."""
 
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
 import numpy as np
 import pytest
 
 import neonrpc
-from raw import Upload
+from neonrpc._wire.methods import SERVICE, messages
+from raw import Upload, neg_header, tensor, wire
 from servers import SERVING, Server, wait_for
 from slow import slow_layer
 
@@ -47,6 +50,44 @@ def test_a_call_waits_for_room_while_small_ones_pass(small):
         result, timing = waiting.result()
         assert (result == -1).all()
         assert timing.queue > timing.compute
+
+
+def test_a_waiting_upload_is_not_buffered(small):
+    sent = []
+
+    def upload():
+        yield wire(neg_header(15 * MIB // 4))
+        for _ in range(15):
+            sent.append(MIB)
+            yield wire(messages.TransferRequest(chunk=bytes(MIB)))
+
+    with small.channel() as channel:
+        transfer = channel.stream_stream(f"/{SERVICE}/Transfer")
+        for _ in range(8):  # gRPC would learn from these to widen its window
+            list(transfer(upload()))
+        sent.clear()
+        with Upload(channel, 12 * MIB):
+            wait_for(lambda: small.metric("memory_used_bytes") == 24 * MIB)
+            with pytest.raises(grpc.RpcError):
+                list(transfer(upload(), timeout=1))
+        assert sum(sent) <= 3 * MIB
+
+
+def test_stock_stubs_take_turns_to_send(small):
+    request = wire(messages.ElementwiseRequest(function="FUNCTION_NEG", operands=[tensor(1)]))
+    with small.channel() as channel, small.connect() as device:
+        call, outbox = channel.stream_unary(f"/{SERVICE}/Elementwise"), queue.SimpleQueue()
+        unsent = [call.future(iter(outbox.get, None)) for _ in range(2)]
+
+        def has_to_wait():
+            return call.future(iter([request]), timeout=0.3).exception()
+
+        wait_for(has_to_wait)
+        assert device.neg(1) == -1
+        for future in unsent:
+            future.cancel()
+            outbox.put(None)
+        wait_for(lambda: not has_to_wait())
 
 
 def test_a_full_queue_is_overloaded_but_streams_and_health_go_on(small, random):

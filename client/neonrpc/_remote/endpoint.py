@@ -11,7 +11,13 @@ from .. import _options as options
 from .._address import Address, parse_address
 from .._credentials import CLIENT, CertificateFolder, clean_token
 from .._errors import InvalidArgument, Unavailable
-from .._wire.methods import DEFAULT_PORT, MAX_MESSAGE_BYTES, PING_INTERVAL_MS, PING_TIMEOUT_MS
+from .._wire.methods import (
+    DEFAULT_PORT,
+    MAX_MESSAGE_BYTES,
+    PING_INTERVAL_MS,
+    PING_TIMEOUT_MS,
+    USER_AGENT,
+)
 from .ssh import Tunnel, ssh_command
 
 _EXPECTED = "host, host:port, [::1]:port, unix:/path, ssh://user@host or a list of hosts"
@@ -21,6 +27,7 @@ _OPTIONS = {
     "grpc.enable_http_proxy": 0,  # a proxy set for the web would capture boards on the LAN
     "grpc.enable_retries": 0,  # they would buffer every upload; the connection retries by itself
     "grpc.enable_channelz": 0,
+    "grpc.primary_user_agent": USER_AGENT,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 700,
     "grpc.dns_min_time_between_resolutions_ms": 1000,

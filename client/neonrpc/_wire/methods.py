@@ -8,6 +8,7 @@ from ..v1 import neonrpc_pb2
 messages: Any = neonrpc_pb2
 
 SERVICE = "neonrpc.v1.NeonRpc"
+USER_AGENT = "neonrpc-python"
 DEFAULT_PORT = 50051
 MAX_MESSAGE_BYTES = 16 << 20
 # Protobuf copies a tensor several times, so beyond this chunks are faster.

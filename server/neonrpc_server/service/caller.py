@@ -3,11 +3,16 @@
 import math
 import time
 from collections.abc import Iterator
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
 
+from neonrpc import Overloaded
+from neonrpc._wire.methods import MAX_MESSAGE_BYTES, USER_AGENT
+
 from ..backend import native
+from ..limits import Limits
 
 
 class Caller:
@@ -49,14 +54,35 @@ class Caller:
         self.bytes_received += len(message)
         return message
 
+    def read_unary(self) -> bytes | None:
+        """A message's size shows only once it is in memory, so few are received at once."""
+        turns = self._callers.turns_to_read
+        try:
+            turns.get_nowait()
+        except Empty:
+            if dict(self.rpc.invocation_metadata()).get("user-agent", "").startswith(USER_AGENT):
+                return self.read()  # its messages are small
+            try:
+                turns.get(timeout=self._callers.wait_seconds)
+            except Empty:
+                raise Overloaded("the server is busy receiving other calls") from None
+        try:
+            return self.read()
+        finally:
+            turns.put(None)
+
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.read, None)
 
 
 class Callers:
-    def __init__(self, threads: int, stall_seconds: float) -> None:
+    def __init__(self, threads: int, limits: Limits) -> None:
         self.threads = threads
-        self.stall_seconds = stall_seconds
+        self.stall_seconds, self.wait_seconds = limits.stall_seconds, limits.max_wait_seconds
+        self.turns_to_read: SimpleQueue[None] = SimpleQueue()  # a semaphore, but faster
+        turns = limits.memory_budget_bytes // (8 * MAX_MESSAGE_BYTES)
+        for _ in range(min(max(turns, 2), limits.max_waiting)):
+            self.turns_to_read.put(None)
         self.active: set[Caller] = set()
 
     def cancel_stalled(self, idle_streams_too: bool = False) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from neonrpc import InvalidArgument
+from neonrpc import InvalidArgument, Overloaded
 from neonrpc._transport import Fields
 from neonrpc._wire import chunks
 from neonrpc._wire.codec import Encoder, parse
@@ -65,7 +65,11 @@ class Handlers:
 
     def _unary(self, name: str, message_class: Any, requests: Iterator[bytes], rpc: Any) -> bytes:
         caller = Caller(requests, rpc, self._callers)
-        request = caller.read()
+        try:
+            request = caller.read_unary()
+        except Overloaded as error:
+            _set_status(rpc, *self._exchange(caller, "unknown").fail(error))
+            return b""
         exchange = self._exchange(caller, "unknown")
         reply = b""
         try:

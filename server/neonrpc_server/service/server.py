@@ -38,6 +38,10 @@ _OPTIONS = {
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.so_reuseport": 0,  # else a second server would silently take half of the connections
     "grpc.enable_channelz": 0,
+    # gRPC would widen each window until a waiting call's whole upload sat in its buffers.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1100 << 10,
+    "grpc.http2.max_frame_size": 2 << 20,
     "grpc.keepalive_time_ms": PING_INTERVAL_MS,
     "grpc.keepalive_timeout_ms": PING_TIMEOUT_MS,
     "grpc.http2.ping_timeout_ms": PING_TIMEOUT_MS,
@@ -102,7 +106,7 @@ class Server:
         limits = config.limits
         self.engine = Engine(config.threads, limits, config.sysfs)
         self._budget = Budget(limits)
-        self._callers = Callers(self.engine.threads, limits.stall_seconds)
+        self._callers = Callers(self.engine.threads, limits)
         metrics = Metrics(self.engine, self._budget)
         self._history = History(self.engine, self._budget, metrics)
 
