@@ -1,6 +1,7 @@
 """Race neonrpc.local(threads=1) against its peers, then check threading and scaling."""
 
 import argparse
+import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -94,6 +95,7 @@ def check_threads(chosen: list[Workload], targets: Targets) -> None:
 
 
 def check_scaling(targets: Targets) -> None:
+    os.environ["NEONRPC_MAX_TENSOR"] = "1GiB"
     for make in SCALED:
         small, large = make(1), make(10)
         times = take_turns(

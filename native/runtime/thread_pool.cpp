@@ -15,7 +15,7 @@ namespace {
 
 // Each thread must get several times the work that waking it costs.
 #if defined(__x86_64__)
-constexpr double kWorkPerThread = 3 << 20;
+constexpr double kWorkPerThread = 4 << 20;
 #else
 constexpr double kWorkPerThread = 1 << 19;
 #endif
