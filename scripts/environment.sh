@@ -15,29 +15,35 @@ if [ ! -x "$env/bin/pip" ]; then
 fi
 
 # True if the files have changed since the last `done_with` of this stamp.
-changed() { sum=$(cat "${@:2}" | cksum); [ "$sum" != "$(cat "$env/$1" 2>/dev/null)" ]; }
-done_with() { echo "$sum" >"$env/$1"; }
+changed() { sum=$(cat "${@:2}" | cksum); [ "$sum" != "$(cat "$1" 2>/dev/null)" ]; }
+done_with() { echo "$sum" >"$1"; }
 
-if changed requirements.sum "requirements/$name.txt" requirements/build.txt; then
+if changed "$env/requirements.sum" "requirements/$name.txt" requirements/build.txt; then
   echo "Installing requirements/$name.txt into $env" >&2
-  "$env/bin/pip" install --quiet --requirement "requirements/$name.txt"
-  done_with requirements.sum
+  "$env/bin/pip" install --quiet --no-compile --requirement "requirements/$name.txt"
+  done_with "$env/requirements.sum"
 fi
+[ "${2:-}" = --project ] || exit 0
 
+# One wheel serves every environment.
 sources=$(find native client/neonrpc server -type f -not -name '*.pyc' | sort)
 # shellcheck disable=SC2086
-if [ "${2:-}" = --project ] && changed project.sum pyproject.toml CMakeLists.txt $sources; then
+if changed build/wheel/sources.sum pyproject.toml CMakeLists.txt $sources; then
   scripts/require.sh "${CXX:-c++}:g++"
   "$env/bin/python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
     { echo "Missing system package: python3-dev" >&2; exit 1; }
-  echo "Building neonrpc into $env" >&2
-  # One set of build tools serves every environment, so the kernels are compiled once.
   scripts/environment.sh build
+  echo "Compiling neonrpc" >&2
   rm -rf build/wheel
   PATH=$PWD/build/env/build/bin:$PATH build/env/build/bin/pip wheel --quiet --no-deps --no-build-isolation \
     --config-settings build-dir=build/native --config-settings "cmake.define.NEONRPC_WERROR=${WERROR:-OFF}" \
     --wheel-dir build/wheel .
+  done_with build/wheel/sources.sum
+fi
+
+if changed "$env/project.sum" build/wheel/*.whl; then
+  echo "Installing neonrpc into $env" >&2
   "$env/bin/pip" uninstall --quiet --quiet --yes neonrpc
   "$env/bin/pip" install --quiet build/wheel/*.whl
-  done_with project.sum
+  done_with "$env/project.sum"
 fi

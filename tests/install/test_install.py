@@ -47,7 +47,9 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_the_demo_works(source, tmp_path):
+def test_the_demo_works(source, tmp_path, monkeypatch):
+    if source == "git":  # the sdist compiles every back end, and the clone holds all that it does
+        monkeypatch.setenv("CMAKE_ARGS", "-DNEONRPC_BACKENDS=portable -DNEONRPC_OPTIMIZE=-O0")
     scripts = install(tmp_path, SOURCES[source](tmp_path))
     assert run(scripts / "neonrpc", "demo", cwd=tmp_path).count(" ok\n") == 4
 
