@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
+from numpy.typing import ArrayLike
+
 from . import _options as options
 from ._extras import import_server
 from ._kernels import Kernels
 from ._layers.layer import Layer
 from ._model import Model
-from ._tensors import Array
+from ._tensors import Array, as_tensor
 from ._transport import Fields, Info, Settings, Timing, Transport
 
 if TYPE_CHECKING:
@@ -63,6 +65,9 @@ class Device(Kernels[Array, tuple[Array, ...]]):
 
     def __repr__(self) -> str:
         return f"<neonrpc.Device {self._transport}>"
+
+    def _unary(self, function: str, x: ArrayLike) -> Array:
+        return self._transport.unary(self._settings, function, as_tensor("x", x))
 
     def _one(self, kernel: str, fields: Fields) -> Array:
         return self._transport.call(self._settings, kernel, fields)[0]

@@ -92,6 +92,10 @@ class Transport(Protocol):
 
     def call(self, settings: Settings, kernel: str, fields: Fields) -> Sequence[Array]: ...
 
+    def unary(self, settings: Settings, function: str, x: Array) -> Array:
+        """A shorter way to `call` these, since planning one can take as long as running it."""
+        return self.call(settings, "elementwise", {"function": function, "operands": [x]})[0]
+
     def bench(
         self, settings: Settings, call: Fields, seconds: float, threads: int | None
     ) -> Fields:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from neonrpc import DeadlineExceeded, Info, StateLost, Unavailable
 from neonrpc._sizes import parse_size
 from neonrpc._tensors import Array
-from neonrpc._transport import Fields, Settings
+from neonrpc._transport import Fields, Settings, Transport
 
 from .backend import native
 from .bench import Bench, Subject, kernel_subject, model_subject
@@ -17,6 +17,7 @@ from .engine import NATIVE_FAILURES, Engine, explain, tensor_bytes
 from .limits import Limits
 from .model import Model, Schedule
 from .operators import KERNELS
+from .operators.elementwise import PROGRAMS
 from .operators.plan import Plan
 from .session import Session
 
@@ -27,7 +28,7 @@ _VARIABLES = {
 }
 
 
-class LocalTransport:
+class LocalTransport(Transport):
     def __init__(self, threads: int | None) -> None:
         sizes = {
             limit: parse_size(name, os.environ[name])
@@ -51,6 +52,11 @@ class LocalTransport:
         return self.run_plan(
             settings, start, fields, KERNELS[kernel](self.engine.threads, **fields)
         )
+
+    def unary(self, settings: Settings, function: str, x: Array) -> Array:
+        if 2 * x.nbytes > self._surely_fits:
+            return super().unary(settings, function, x)
+        return self.execute(settings, perf_counter(), PROGRAMS[function].run, (x,))  # type: ignore[no-any-return]
 
     def bench(
         self, settings: Settings, call: Fields, seconds: float, threads: int | None

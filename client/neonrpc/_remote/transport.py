@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from .._errors import LimitExceeded, Overloaded
 from .._tensors import Array
-from .._transport import Fields, Info, Settings
+from .._transport import Fields, Info, Settings, Transport
 from .._wire import chunks
 from .._wire.codec import Decoder, Encoder, parse
 from .._wire.methods import CALLS, INLINE_BYTES, messages
@@ -21,7 +21,7 @@ from .stream import RemoteStream
 T = TypeVar("T")
 
 
-class RemoteTransport:
+class RemoteTransport(Transport):
     def __init__(self, target: Any, tls: Any, token: Any) -> None:
         self.connection = Connection(Endpoint(target, tls, token))
         self._metadata = self.connection.endpoint.metadata

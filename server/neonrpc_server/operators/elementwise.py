@@ -16,7 +16,7 @@ from .functions import ARITY
 from .parser import Apply, parse
 from .plan import Layer, Plan, Shape, Stage
 
-_PROGRAMS = {
+PROGRAMS = {
     name: native.Program(count, [(name, count, range(count))]) for name, count in ARITY.items()
 }
 
@@ -43,9 +43,9 @@ def elementwise(threads: int, function: str | None = None, operands: Sequence[Ar
         raise InvalidArgument(f"operands has {len(operands)} entries; {function} takes {arity}")
     size, scratch = operands[0].nbytes, 0
     if function == "sincos":
-        both = _PROGRAMS["sin"], _PROGRAMS["cos"]
+        both = PROGRAMS["sin"], _PROGRAMS["cos"]
         return Plan((size, size), 0, lambda context: [each.run(context, operands) for each in both])
-    program, shape = _PROGRAMS[function], operands[0].shape
+    program, shape = PROGRAMS[function], operands[0].shape
     if arity > 1 and not shape == operands[1].shape == operands[-1].shape:
         count = math.prod(_broadcast("abc", [operand.shape for operand in operands]))
         size, scratch = 4 * count, threads * program.scratch_bytes_per_thread(min(count, 2**31))
