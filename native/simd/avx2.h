@@ -71,6 +71,7 @@ U8 narrow_rounding(I16 low, I16 high) {
 
 inline void transpose(F32 (&rows)[8]) {
   F32 quads[8];
+#pragma GCC unroll 4
   for (int i = 0; i < 8; i += 4) {
     const F32 low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
     const F32 high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
@@ -81,6 +82,7 @@ inline void transpose(F32 (&rows)[8]) {
     quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
     quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
   }
+#pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
     rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
     rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
@@ -96,6 +98,7 @@ class Lookup {
       : low_(windows[0]), high_(windows[1]) {
     const U8 wanted = U8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(indices)));
     // Saturation sets the top bit of an index outside this part, which makes the shuffle give 0.
+#pragma GCC unroll 4
     for (int part = 0; part < kWidth; ++part) {
       indices_[part] = kWidth == 1 ? __m256i(wanted)
                                    : _mm256_adds_epu8(__m256i(wanted - uint8_t(16 * part)),
@@ -105,6 +108,7 @@ class Lookup {
 
   U8 operator()(const uint8_t* row) const {
     U8 found{};
+#pragma GCC unroll 4
     for (int part = 0; part < kWidth; ++part) {
       const __m256i bytes =
           _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(row + high_ + 16 * part),
