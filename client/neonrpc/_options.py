@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -114,7 +114,16 @@ _library, _coordinates, _rounding = (
 )
 
 
-def resize(
+def resize(*settings: Any) -> dict[str, Any]:
+    """The fields of a Resize message, which callers share and must not change."""
+    try:
+        return _read_resize(*settings)
+    except TypeError:  # a list or an array cannot be a key
+        return _read_resize.__wrapped__(*settings)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _read_resize(
     size: Any,
     scale: Any,
     mode: Any,
@@ -127,7 +136,6 @@ def resize(
     cubic_coefficient: Any,
     exclude_outside: Any,
 ) -> dict[str, Any]:
-    """The fields of a Resize message."""
     fields: dict[str, Any] = {
         "mode": choice("mode", mode, MODES, linear="bilinear", cubic="bicubic"),
         "layout": choice("layout", layout, IMAGE_LAYOUTS),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/buffer.h"
+#include "runtime/prefetcher.h"
 #include "runtime/thread_pool.h"
 #include "simd/simd.h"
 
@@ -46,14 +47,6 @@ class Reader {
     if (period_ > 0) return scratch + start % period_;
     expand(start, count, scratch);
     return scratch;
-  }
-
-  // A block is read in bursts, between which memory would otherwise idle.
-  NEONRPC_INLINE void prefetch(size_t start) const {
-    if (!whole_) return;
-    NEONRPC_UNROLL
-    for (size_t i = 0; i < kBlock; i += kCacheLine / sizeof(float))
-      __builtin_prefetch(data_ + start + i);
   }
 
  private:
@@ -130,14 +123,25 @@ void Program::run(const Context& context, const std::vector<Operand>& operands, 
     const Buffer<float> scratch(needs_blocks ? slots_ * stride : 0);
     const auto room = [&](size_t slot) { return needs_blocks ? &scratch[slot * stride] : nullptr; };
     std::vector<const float*> slots(slots_);
+    std::vector<Prefetcher> upcoming;
     for (size_t i = 0; i < operands_; ++i) readers[i].prepare(room(i), block);
 
     for (size_t start = from * kBlock; start < end; start += block) {
       const size_t length = std::min(block, end - start);
       for (size_t i = 0; i < operands_; ++i) slots[i] = readers[i].read(start, length, room(i));
-      size_t fetched = start + 2 * kBlock <= end ? 0 : operands_;
+      upcoming.clear();
+      if (start + 2 * block <= end) {
+        const auto fetch = [&](const float* data) {
+          upcoming.emplace_back(data + start + kBlock, kBlock * sizeof(float),
+                                instructions_.size());
+        };
+        for (size_t i = 0; i < operands_; ++i) {
+          if (readers[i].whole()) fetch(operands[i].data);
+        }
+        fetch(out);
+      }
       for (const Instruction& instruction : instructions_) {
-        if (fetched < operands_) readers[fetched++].prefetch(start + kBlock);
+        for (Prefetcher& prefetcher : upcoming) prefetcher.step();
         const auto& [a, b, c] = instruction.sources;
         const float* in[] = {slots[a], slots[b], slots[c]};
         float* target =

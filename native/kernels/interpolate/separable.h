@@ -129,12 +129,23 @@ class VerticalFirst final : public Resizer<Pixel> {
           rows[i] = slot;
           targets[i] = out + line * resize_.out_row();
         }
-        horizontal_(rows, targets);
+        horizontal_(rows, targets, sources_from(x, start + kGatherRows));
       }
     });
   }
 
  private:
+  // The rows that the group from `line` reads, unless most of those between them are skipped.
+  Prefetcher sources_from(const Pixel* x, size_t line) const {
+    const size_t height = resize_.vertical.out, in_row = resize_.in_row(), y = line % height;
+    const size_t first = taps_.source[y * taps_.width];
+    const size_t last = taps_.source[std::min(y + kGatherRows, height) * taps_.width - 1];
+    if (line >= resize_.planes * height || last - first >= kGatherRows * taps_.width) return {};
+    return {x + (line / height * resize_.vertical.in + first) * in_row,
+            (last - first + 1) * in_row * sizeof(Pixel),
+            divide_up(resize_.out_row(), simd::kLanes)};
+  }
+
   void blend(const Pixel* x, size_t line, Middle* out) const {
     const size_t in_row = resize_.in_row(), height = resize_.vertical.out;
     const size_t entry = line % height * taps_.width;

@@ -3,6 +3,7 @@
 
 #include "kernels/gather.h"
 #include "kernels/interpolate/columns.h"
+#include "runtime/prefetcher.h"
 #include "simd/levels.h"
 
 namespace neonrpc {
@@ -64,8 +65,9 @@ class HorizontalPass {
             resize.horizontal.out, resize.channels, taps_,
             [&](size_t entry, size_t) { return Sums::weight(taps.weight[entry]); })) {}
 
-  void operator()(const In* const (&rows)[kGatherRows], Out* const (&targets)[kGatherRows]) const {
-    gather_.dispatch([&](auto entry) { run(entry, rows, targets); });
+  void operator()(const In* const (&rows)[kGatherRows], Out* const (&targets)[kGatherRows],
+                  Prefetcher upcoming = {}) const {
+    gather_.dispatch([&](auto entry) { run(entry, rows, targets, upcoming); });
   }
 
  private:
@@ -78,7 +80,7 @@ class HorizontalPass {
 
   template <class Entry>
   [[gnu::noinline]] void run(Entry entry, const In* const (&rows)[kGatherRows],
-                             Out* const (&targets)[kGatherRows]) const {
+                             Out* const (&targets)[kGatherRows], Prefetcher upcoming) const {
     const uint8_t* in[kGatherRows];
     Out* out[kGatherRows];
     std::memcpy(in, rows, sizeof in);
@@ -105,7 +107,10 @@ class HorizontalPass {
     };
     const size_t whole = count_ / simd::kLanes, rest = count_ % simd::kLanes, taps = taps_;
     if (std::is_same_v<In, float> && std::is_same_v<Out, float> && taps == 2) {
-      for (size_t i = 0; i < whole; ++i) vector(i, 2, simd::kLanes);
+      for (size_t i = 0; i < whole; ++i) {
+        upcoming.step();
+        vector(i, 2, simd::kLanes);
+      }
     } else {
       for (size_t i = 0; i < whole; ++i) vector(i, taps, simd::kLanes);
     }

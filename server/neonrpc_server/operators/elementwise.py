@@ -43,7 +43,7 @@ def elementwise(threads: int, function: str | None = None, operands: Sequence[Ar
         raise InvalidArgument(f"operands has {len(operands)} entries; {function} takes {arity}")
     size, scratch = operands[0].nbytes, 0
     if function == "sincos":
-        both = PROGRAMS["sin"], _PROGRAMS["cos"]
+        both = PROGRAMS["sin"], PROGRAMS["cos"]
         return Plan((size, size), 0, lambda context: [each.run(context, operands) for each in both])
     program, shape = PROGRAMS[function], operands[0].shape
     if arity > 1 and not shape == operands[1].shape == operands[-1].shape:
