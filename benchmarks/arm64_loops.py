@@ -20,7 +20,7 @@ HOT = {
     },
     "sin": r"run_common<neonrpc::math::Sinusoid<false>",
     "tanh": r"run_plain<&neonrpc::math::tanh",
-    "nearest": r"gather_rows<2, float, .*lookups<1>",
+    "nearest": r"Nearest<2, float>::run_moves<.*lookups<1>",
     "bilinear": r"HorizontalPass<neonrpc::FloatSums, float, float>::run<.*lookups<3>",
     "bilinear uint8": r"HorizontalBytes::run<.*lookups<4>",
 }

@@ -109,31 +109,27 @@ class Gather {
   int width_ = 0;
 };
 
-// Gathers `count` elements from each row with a one-tap table, into kCopies rows each.
-template <int kCopies, class Element, class Entry>
-[[gnu::noinline]] void gather_rows(Entry entry, size_t count,
-                                   const Element* const (&rows)[kGatherRows],
-                                   Element* const (&targets)[kGatherRows][kCopies]) {
-  const uint8_t* in[kGatherRows];
-  Element* out[kGatherRows][kCopies];
-  std::memcpy(in, rows, sizeof in);
-  std::memcpy(out, targets, sizeof out);
-  const auto vector = [&](size_t index, auto write) {
-    const auto pick = entry(index);
-    NEONRPC_UNROLL
-    for (int row = 0; row < kGatherRows; ++row) {
-      const simd::U8 picked = pick(in[row]);
-      NEONRPC_UNROLL
-      for (int copy = 0; copy < kCopies; ++copy)
-        write(out[row][copy] + index * Gather<Element>::kPerVector, picked);
-    }
+// Gathers `count` elements from a row with a one-tap table, into each of `targets`.
+template <class Entry, class Element, class... Targets>
+NEONRPC_INLINE void gather_row(Entry entry, size_t count, const Element* row, Targets*... targets) {
+  constexpr size_t kStep = Gather<Element>::kPerVector;
+  const auto vector = [&](size_t i) __attribute__((always_inline)) {
+    return entry(i)(reinterpret_cast<const uint8_t*>(row));
   };
-  const size_t whole = count / Gather<Element>::kPerVector,
-               rest = count % Gather<Element>::kPerVector;
-  for (size_t i = 0; i < whole; ++i)
-    vector(i, [](Element* to, simd::U8 value) { simd::store(to, value); });
-  if (rest > 0)
-    vector(whole, [&](Element* to, simd::U8 value) { simd::store_first(to, value, rest); });
+  size_t i = 0;
+  for (const size_t paired = count / (2 * kStep) * 2; i != paired; i += 2) {
+    const simd::U8 first = vector(i), second = vector(i + 1);
+    ((simd::store(targets, first), simd::store(targets + kStep, second), targets += 2 * kStep),
+     ...);
+  }
+  if (count % (2 * kStep) >= kStep) {
+    const simd::U8 last = vector(i++);
+    ((simd::store(targets, last), targets += kStep), ...);
+  }
+  if (count % kStep > 0) {
+    const simd::U8 partial = vector(i);
+    (simd::store_first(targets, partial, count % kStep), ...);
+  }
 }
 
 }  // namespace neonrpc

@@ -42,7 +42,7 @@ void copy_elements(const Context& context, const Element* from, std::vector<Stri
   const StridedAxis inner = axes.back();
   axes.pop_back();
   const size_t rows = count / inner.extent, threads = threads_for(context, 8.0 * count);
-  const size_t longest = std::max<size_t>((1 << 18) / inner.extent, kGatherRows);
+  const size_t longest = (1 << 18) / inner.extent;
   if (inner.stride == 1) {
     return parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
       for (size_t row = begin; row < end; ++row) {
@@ -59,17 +59,13 @@ void copy_elements(const Context& context, const Element* from, std::vector<Stri
     sources[i] = uint32_t(std::min(i, piece - 1) * inner.stride);
   const Gather<Element> gather(std::move(sources), (piece - 1) * inner.stride + 1);
   parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
-    for (size_t first = begin; first < end; first += kGatherRows) {
+    for (size_t row = begin; row < end; ++row) {
+      const Element* in = from + offset_of(axes, row);
       for (size_t next = 0; next < inner.extent; next += piece) {
         const size_t start = std::min(next, inner.extent - piece);
-        const Element* in[kGatherRows];
-        Element* targets[kGatherRows][1];
-        for (size_t i = 0; i < kGatherRows; ++i) {
-          const size_t row = std::min(first + i, end - 1);
-          in[i] = from + offset_of(axes, row) + start * inner.stride;
-          targets[i][0] = out + row * inner.extent + start;
-        }
-        gather.dispatch([&](auto entry) { gather_rows<1, Element>(entry, piece, in, targets); });
+        gather.dispatch([&](auto entry) {
+          gather_row(entry, piece, in + start * inner.stride, out + row * inner.extent + start);
+        });
       }
     }
   });

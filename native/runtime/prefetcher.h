@@ -7,6 +7,10 @@
 
 namespace neonrpc {
 
+struct NoPrefetcher {
+  void step() {}
+};
+
 // Brings a span into the second-level cache, a share at each of `steps` steps.
 class Prefetcher {
  public:

@@ -36,8 +36,11 @@ class HorizontalBytes {
     using namespace simd;
     const uint8_t* in[kGatherRows];
     int16_t* out[kGatherRows];
-    std::memcpy(in, rows, sizeof in);
-    std::memcpy(out, targets, sizeof out);
+    NEONRPC_UNROLL
+    for (int row = 0; row < kGatherRows; ++row) {
+      in[row] = rows[row];
+      out[row] = targets[row];
+    }
     const int16_t* weights = weights_.data();
     for (size_t i = 0, vectors = weights_.size() / kBytes; i < vectors; ++i) {
       const auto left = entry(2 * i), right = entry(2 * i + 1);

@@ -15,30 +15,29 @@ class Nearest final : public Resizer<Pixel> {
         gather_(make_column_gather<Gather<Pixel>>(
             resize, make_taps(context, resize.horizontal, resize.rules))) {
     const std::vector<uint32_t> source = make_taps(context, resize.vertical, resize.rules).source;
-    moves_.reserve(source.size() + kGatherRows);
+    moves_.reserve(source.size());
     for (size_t y = 0; y < source.size(); ++y) {
       Move& move = moves_.emplace_back(Move{source[y] * resize.in_row(), {y * resize.out_row()}});
       if (kCopies == 2 && y + 1 < source.size() && source[y + 1] == source[y]) ++y;
       move.to[kCopies - 1] = y * resize.out_row();
     }
-    while (moves_.size() % kGatherRows != 0) moves_.push_back(moves_.back());
   }
 
   void run(const Context& context, const Pixel* x, Pixel* out) const override {
-    const size_t groups = moves_.size() / kGatherRows, planes = resize_.planes;
+    const size_t moves = moves_.size(), planes = resize_.planes;
     const size_t in_plane = resize_.vertical.in * resize_.in_row();
     const size_t out_plane = resize_.vertical.out * resize_.out_row();
     const auto band = [&](size_t begin, size_t end) {
-      for (size_t plane = begin / groups; plane * groups < end; ++plane) {
-        const size_t top = plane * groups;
+      for (size_t plane = begin / moves; plane * moves < end; ++plane) {
+        const size_t top = plane * moves;
         gather_.dispatch([&](auto entry) {
-          run_groups(entry, x + plane * in_plane, std::max(begin, top) - top,
-                     std::min(groups, end - top), out + plane * out_plane);
+          run_moves(entry, x + plane * in_plane, std::max(begin, top) - top,
+                    std::min(moves, end - top), out + plane * out_plane);
         });
       }
     };
     const size_t threads = threads_for(context, 1.5 * sizeof(Pixel) * planes * out_plane);
-    parallel_ranges(context, threads, planes * groups, (1 << 18) / resize_.out_row(), band);
+    parallel_ranges(context, threads, planes * moves, (1 << 18) / resize_.out_row(), band);
   }
 
  private:
@@ -47,19 +46,15 @@ class Nearest final : public Resizer<Pixel> {
   };
 
   template <class Entry>
-  [[gnu::noinline]] void run_groups(Entry entry, const Pixel* from, size_t first, size_t last,
-                                    Pixel* to) const {
+  [[gnu::noinline]] void run_moves(Entry entry, const Pixel* from, size_t first, size_t last,
+                                   Pixel* to) const {
     const size_t count = resize_.out_row();
-    const Move* end = moves_.data() + last * kGatherRows;
-    for (const Move* move = &moves_[first * kGatherRows]; move != end; move += kGatherRows) {
-      const Pixel* rows[kGatherRows];
-      Pixel* targets[kGatherRows][kCopies];
-      NEONRPC_UNROLL
-      for (int i = 0; i < kGatherRows; ++i) {
-        rows[i] = from + move[i].from;
-        for (int copy = 0; copy < kCopies; ++copy) targets[i][copy] = to + move[i].to[copy];
+    for (const Move *move = &moves_[first], *end = moves_.data() + last; move != end; ++move) {
+      if constexpr (kCopies == 2) {
+        gather_row(entry, count, from + move->from, to + move->to[0], to + move->to[1]);
+      } else {
+        gather_row(entry, count, from + move->from, to + move->to[0]);
       }
-      gather_rows<kCopies, Pixel>(entry, count, rows, targets);
     }
   }
 

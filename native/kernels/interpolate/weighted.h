@@ -65,8 +65,9 @@ class HorizontalPass {
             resize.horizontal.out, resize.channels, taps_,
             [&](size_t entry, size_t) { return Sums::weight(taps.weight[entry]); })) {}
 
+  template <class Upcoming = NoPrefetcher>
   void operator()(const In* const (&rows)[kGatherRows], Out* const (&targets)[kGatherRows],
-                  Prefetcher upcoming = {}) const {
+                  const Upcoming& upcoming = {}) const {
     gather_.dispatch([&](auto entry) { run(entry, rows, targets, upcoming); });
   }
 
@@ -78,13 +79,16 @@ class HorizontalPass {
     return Vector(picked);
   }
 
-  template <class Entry>
+  template <class Entry, class Upcoming>
   [[gnu::noinline]] void run(Entry entry, const In* const (&rows)[kGatherRows],
-                             Out* const (&targets)[kGatherRows], Prefetcher upcoming) const {
+                             Out* const (&targets)[kGatherRows], const Upcoming& upcoming) const {
     const uint8_t* in[kGatherRows];
     Out* out[kGatherRows];
-    std::memcpy(in, rows, sizeof in);
-    std::memcpy(out, targets, sizeof out);
+    NEONRPC_UNROLL
+    for (int row = 0; row < kGatherRows; ++row) {
+      in[row] = reinterpret_cast<const uint8_t*>(rows[row]);
+      out[row] = targets[row];
+    }
     const auto* weights = weights_.data();
     const auto vector = [&](size_t index, size_t taps,
                             size_t count) __attribute__((always_inline)) {
@@ -107,8 +111,9 @@ class HorizontalPass {
     };
     const size_t whole = count_ / simd::kLanes, rest = count_ % simd::kLanes, taps = taps_;
     if (std::is_same_v<In, float> && std::is_same_v<Out, float> && taps == 2) {
+      Upcoming prefetcher = upcoming;
       for (size_t i = 0; i < whole; ++i) {
-        upcoming.step();
+        prefetcher.step();
         vector(i, 2, simd::kLanes);
       }
     } else {
