@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/buffer.h"
 #include "simd/simd.h"
 
 namespace neonrpc {
@@ -109,26 +110,32 @@ class Gather {
   int width_ = 0;
 };
 
-// Gathers `count` elements from a row with a one-tap table, into each of `targets`.
+// Gathers `count` elements from a row with a one-tap table, into each of `targets`. It fills a
+// cache line at a time, in order, which is how memory takes writes fastest.
 template <class Entry, class Element, class... Targets>
 NEONRPC_INLINE void gather_row(Entry entry, size_t count, const Element* row, Targets*... targets) {
-  constexpr size_t kStep = Gather<Element>::kPerVector;
-  const auto vector = [&](size_t i) __attribute__((always_inline)) {
-    return entry(i)(reinterpret_cast<const uint8_t*>(row));
-  };
+  constexpr size_t kStep = Gather<Element>::kPerVector, kPerLine = kCacheLine / simd::kBytes;
+  const uint8_t* bytes = reinterpret_cast<const uint8_t*>(row);
+  const size_t whole = count / kStep;
   size_t i = 0;
-  for (const size_t paired = count / (2 * kStep) * 2; i != paired; i += 2) {
-    const simd::U8 first = vector(i), second = vector(i + 1);
-    ((simd::store(targets, first), simd::store(targets + kStep, second), targets += 2 * kStep),
-     ...);
+  for (; i != whole / kPerLine * kPerLine; i += kPerLine) {
+    simd::U8 line[kPerLine];
+    NEONRPC_UNROLL
+    for (size_t v = 0; v < kPerLine; ++v) line[v] = entry(i + v)(bytes);
+    const auto write = [&](Element* to) __attribute__((always_inline)) {
+      NEONRPC_UNROLL
+      for (size_t v = 0; v < kPerLine; ++v) simd::store(to + (i + v) * kStep, line[v]);
+    };
+    (write(targets), ...);
   }
-  if (count % (2 * kStep) >= kStep) {
-    const simd::U8 last = vector(i++);
-    ((simd::store(targets, last), targets += kStep), ...);
+  if (i * kStep == count) return;
+  for (; i < whole; ++i) {
+    const simd::U8 picked = entry(i)(bytes);
+    (simd::store(targets + i * kStep, picked), ...);
   }
   if (count % kStep > 0) {
-    const simd::U8 partial = vector(i);
-    (simd::store_first(targets, partial, count % kStep), ...);
+    const simd::U8 picked = entry(i)(bytes);
+    (simd::store_first(targets + i * kStep, picked, count % kStep), ...);
   }
 }
 
