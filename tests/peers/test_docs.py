@@ -53,13 +53,18 @@ def test_commands(page, localise, certs, tmp_path):
             subprocess.run(localise(quick), shell=True, cwd=tmp_path, env=env, check=True)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_and_make_targets_exist(page):
     text = (ROOT / page).read_text()
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or anchor in anchors(target)
     for name in re.findall(r"(?:`|^)make ([\w-]+)", text, re.MULTILINE):
         assert f"\n{name}:" in (ROOT / "Makefile").read_text()
 
