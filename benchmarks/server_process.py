@@ -4,7 +4,8 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,14 @@ class ServerProcess:
         text = Path(f"/proc/{self.process.pid}/status").read_text()
         number, unit = re.findall(rf"^{field}:\s+(\d+)( kB)?", text, re.MULTILINE)[0]
         return int(number) * (1024 if unit else 1)
+
+    def threads(self) -> Counter[str]:
+        """How many threads have each name."""
+        names = Counter[str]()
+        for path in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with suppress(OSError):  # it has just ended
+                names[(path / "comm").read_text().strip()] += 1
+        return names
 
     def metric(self, name: str) -> float:
         """A metric that has no labels."""

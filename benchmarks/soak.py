@@ -119,18 +119,19 @@ def main() -> int:
         with neonrpc.connect(server.address) as device:
             device.neg(noise(0, CALL_BYTES // 4))  # starts the kernels' threads, which stay
         time.sleep(4)
-        memory, threads = server.status("VmRSS"), server.status("Threads")
+        memory, threads = server.status("VmRSS"), server.threads()
         tally = overload(server.address, seconds)
         # gRPC lets its own spare threads go one by one.
         give_up = time.time() + 120
         time.sleep(4)
-        while server.status("Threads") > threads and time.time() < give_up:
+        while server.threads() - threads and time.time() < give_up:
             time.sleep(1)
 
         print(", ".join(f"{number:,} {what}" for what, number in tally.items()))
         print(
             f"resident: {memory / 1e6:.0f} MB before, {server.status('VmRSS') / 1e6:.0f} MB after"
         )
+        print(f"threads: {dict(threads)} before, {dict(server.threads())} after")
         targets.at_least("calls answered", tally["calls"], CALLERS)
         targets.at_most("wrong results", tally["wrong"], 0)
         targets.at_most("unanswered health checks", tally["unanswered"], 0)
@@ -139,7 +140,7 @@ def main() -> int:
         held = server.metric("memory_used_bytes") - server.metric("models_resident_bytes")
         targets.at_most("bytes still reserved, beside models", held, 0)
         targets.at_most("streams still open", server.metric("streams_open"), 0)
-        targets.at_most("threads", server.status("Threads"), threads)
+        targets.at_most("threads", server.threads().total(), threads.total())
     targets.at_most("errors in the log", server.log.count('"error"'), 0)
     return int(targets.missed > 0)
 
