@@ -121,7 +121,7 @@ def main() -> int:
         time.sleep(4)
         memory, threads = server.status("VmRSS"), server.threads()
         tally = overload(server.address, seconds)
-        # gRPC lets its own spare threads go one by one.
+        # gRPC's own spare threads, named event_engine, retire slowly if at all.
         give_up = time.time() + 120
         time.sleep(4)
         while server.threads() - threads and time.time() < give_up:
