@@ -16,6 +16,27 @@
 #include "runtime/buffer.h"
 #include "runtime/context.h"
 
+// pybind11's own caster makes an empty array for each argument and then asks NumPy for a
+// conversion, even when none is needed. That shows in calls of a few microseconds.
+template <class Element>
+struct pybind11::detail::pyobject_caster<pybind11::array_t<Element, pybind11::array::c_style>> {
+  using Array = array_t<Element, array::c_style>;
+  PYBIND11_TYPE_CASTER(Array, const_name("numpy.ndarray"));
+
+  pyobject_caster() : value(reinterpret_borrow<Array>(handle())) {}
+
+  bool load(handle source, bool convert) {
+    if (Array::check_(source)) {
+      value = reinterpret_borrow<Array>(source);
+    } else if (convert) {
+      value = Array::ensure(source);
+    }
+    return bool(value);
+  }
+
+  static handle cast(handle source, return_value_policy, handle) { return source.inc_ref(); }
+};
+
 namespace neonrpc::bindings {
 
 namespace py = pybind11;
