@@ -21,11 +21,10 @@ class ServerProcess:
         self.address: str = started["address"]
         self.metrics_address: str = started["metrics"]
 
-    def status(self, field: str) -> int:
-        """A field of /proc/PID/status. Sizes are in bytes."""
+    def memory(self, field: str) -> int:
+        """A size from /proc/PID/status, in bytes."""
         text = Path(f"/proc/{self.process.pid}/status").read_text()
-        number, unit = re.findall(rf"^{field}:\s+(\d+)( kB)?", text, re.MULTILINE)[0]
-        return int(number) * (1024 if unit else 1)
+        return int(re.findall(rf"^{field}:\s+(\d+) kB", text, re.MULTILINE)[0]) * 1024
 
     def threads(self) -> Counter[str]:
         """How many threads have each name."""

@@ -119,7 +119,7 @@ def main() -> int:
         with neonrpc.connect(server.address) as device:
             device.neg(noise(0, CALL_BYTES // 4))  # starts the kernels' threads, which stay
         time.sleep(4)
-        memory, threads = server.status("VmRSS"), server.threads()
+        memory, threads = server.memory("VmRSS"), server.threads()
         tally = overload(server.address, seconds)
         # gRPC's own spare threads, named event_engine, retire slowly if at all.
         give_up = time.time() + 120
@@ -129,13 +129,13 @@ def main() -> int:
 
         print(", ".join(f"{number:,} {what}" for what, number in tally.items()))
         print(
-            f"resident: {memory / 1e6:.0f} MB before, {server.status('VmRSS') / 1e6:.0f} MB after"
+            f"resident: {memory / 1e6:.0f} MB before, {server.memory('VmRSS') / 1e6:.0f} MB after"
         )
         print(f"threads: {dict(threads)} before, {dict(server.threads())} after")
         targets.at_least("calls answered", tally["calls"], CALLERS)
         targets.at_most("wrong results", tally["wrong"], 0)
         targets.at_most("unanswered health checks", tally["unanswered"], 0)
-        growth = (server.status("VmHWM") - memory) / BUDGET
+        growth = (server.memory("VmHWM") - memory) / BUDGET
         targets.at_most("growth of resident memory, over the budget", growth, 1.5)
         held = server.metric("memory_used_bytes") - server.metric("models_resident_bytes")
         targets.at_most("bytes still reserved, beside models", held, 0)

@@ -86,9 +86,9 @@ def footprint(targets: Targets) -> None:
         with ServerProcess() as server, neonrpc.connect(server.address) as device:
             device.info()
             starts.append(time.perf_counter() - began)
-            idles.append(server.status("VmRSS"))
+            idles.append(server.memory("VmRSS"))
             device.exp(tensor)
-            growths.append((server.status("VmHWM") - idles[-1]) / tensor.nbytes)
+            growths.append((server.memory("VmHWM") - idles[-1]) / tensor.nbytes)
     targets.at_most("seconds from start to the first answer", statistics.median(starts), 1)
     targets.at_most("idle memory in MB", max(idles) / 1e6, 70)
     targets.at_most("growth during a 64 MB call, over the tensor", max(growths), 2.5)
