@@ -10,7 +10,7 @@ one_thread = export OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 &&
 .PHONY: $(shell sed -n 's/^\([a-z0-9-]*\):.*\#\#.*/\1/p' Makefile)
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 22
 
 demo: ## Call each family of kernels through a server; IMAGE=photo.jpg resizes a photograph
 	@$(call project,demo) -m neonrpc demo $${IMAGE:+"$$IMAGE"}
@@ -21,6 +21,14 @@ test: ## Test the kernels and the service
 test-peers: ## Compare with ONNX, PyTorch, OpenCV and Pillow; run the examples and the docs' code
 	@scripts/environment.sh peers && build/env/peers/bin/pip install --quiet --no-deps g2p-en
 	@$(one_thread) $(call pytest,peers) --numprocesses 2 tests/peers
+
+test-release: ## Test the last release's client, reports and certificates against this server
+	@scripts/release.sh client
+	@$(call pytest,test) tests/release --ignore tests/release/test_released_server.py
+
+test-released-server: ## Build the last release's server, and test this client against it
+	@scripts/release.sh server
+	@$(call pytest,test) tests/release/test_released_server.py
 
 test-tools: ## Test with grpcurl and OpenSSH
 	@scripts/require.sh grpcurl:grpcurl ssh:openssh-client sshd:openssh-server
@@ -63,7 +71,7 @@ bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@$(if $(findstring --alone,$(ARGS)),,scripts/arm64_peers.sh)
 	@$(call project,test) benchmarks/arm64.py $(ARGS)
 
-lint: ## Run ruff, mypy and clang-format, and check the generated code
+lint: ## Run ruff, mypy, import-linter and clang-format, and check the generated code
 	@scripts/lint.sh
 
 proto: ## Regenerate the protobuf module
