@@ -36,18 +36,20 @@ add_compile_options(${NEONRPC_OPTIMIZE} -ffp-contract=off -fno-math-errno
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleave the math functions' independent vectors, but keep the product's loads in order:
   # hoisting them spills its accumulators.
-  set_source_files_properties(native/kernels/elementwise.cpp PROPERTIES
+  set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-  set_source_files_properties(native/kernels/gemm.cpp PROPERTIES
+  set_source_files_properties(native/kernels/gemm.cpp native/kernels/conv2d/depthwise.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-schedule-insns")
 endif()
 
 # What no instruction set changes is compiled once, and pybind11 is parsed once.
 file(GLOB BINDINGS CONFIGURE_DEPENDS native/bindings/*.cpp)
 file(GLOB RUNTIME CONFIGURE_DEPENDS native/runtime/*.cpp)
+file(GLOB_RECURSE GRAPH CONFIGURE_DEPENDS native/graph/*.cpp)
 list(FILTER BINDINGS EXCLUDE REGEX "/module.cpp$")
-add_library(common OBJECT ${BINDINGS} ${RUNTIME})
+add_library(common OBJECT ${BINDINGS} ${GRAPH} ${RUNTIME})
 set_source_files_properties(${BINDINGS} PROPERTIES UNITY_GROUP bindings)
+set_source_files_properties(${GRAPH} PROPERTIES UNITY_GROUP graph)
 set_target_properties(common PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_link_libraries(common PRIVATE pybind11::module)
 

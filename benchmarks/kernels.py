@@ -37,7 +37,7 @@ def peak_flops() -> float:
 
 def read_rate(size: int) -> float:
     """Bytes a second from a working set of this size, wherever in the caches that lands."""
-    values, passes = native.to_floats(np.zeros(size // 4, np.uint8)), max((8 << 20) // size, 1)
+    values, passes = neonrpc.local(1).neg(np.zeros(size // 4)), max((8 << 20) // size, 1)
     read = partial(native.stream_read, native.Context(1), values, passes)
     return float(read() / take_turns({"": read}, 3)[""])
 
@@ -104,6 +104,19 @@ def check_scaling(targets: Targets) -> None:
         targets.at_most(f"time for ten times {small.name}", times["large"] / times["small"], 12)
 
 
+def check_overhead(targets: Targets) -> None:
+    for workload in (workloads.small_sum(256), workloads.tiny_layers(20, 8)):
+        ours, theirs = workload.ours(neonrpc.local(1)), workload.peers["onnxruntime"]()
+        workload.check("onnxruntime", ours(), theirs())
+        times = take_turns({"ours": ours, "theirs": theirs}, rounds=21)
+        print(
+            f"       {workload.name}: {duration(times['ours'])} against {duration(times['theirs'])}"
+        )
+        targets.at_most(
+            f"{workload.name}, over onnxruntime's time", times["ours"] / times["theirs"], 1
+        )
+
+
 def plot(speedups: dict[str, float], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -143,6 +156,7 @@ def main() -> int:
     if options.plot:
         plot(speedups, options.plot)
     if not options.only and not options.shift:
+        check_overhead(targets)
         check_threads(chosen, targets)
         check_scaling(targets)
     return int(targets.missed > 0)

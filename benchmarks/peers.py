@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from neonrpc._tensors import Array
+from neonrpc._contract.tensors import Array
 
 Run = Callable[[], Any]
 Node = tuple[str, list[str], list[str], dict[str, Any]]  # operator, inputs, outputs, attributes

@@ -9,7 +9,7 @@ import numpy as np
 
 import neonrpc
 import peers
-from neonrpc._tensors import Array
+from neonrpc._contract.tensors import Array
 from neonrpc._verify.reference import winograd_matrix
 from peers import Node, Run
 
@@ -309,6 +309,41 @@ def convolution(channels: int, height: int, width: int) -> Workload:
         rivals,
         2 * x.nbytes + weight.nbytes,
         2.0 * weight.size * height * width,
+    )
+
+
+def small_sum(count: int) -> Workload:
+    a, b = normal(2, count)
+    rival = partial(peers.onnxruntime, [("Add", ["a", "b"], ["y"], {})], {"a": a, "b": b})
+    return Workload(
+        f"add {count}",
+        lambda device: partial(device.add, a, b),
+        {"onnxruntime": rival},
+        3 * a.nbytes,
+    )
+
+
+def tiny_layers(count: int, size: int) -> Workload:
+    """Nearly all of its time is what a runtime spends between kernels."""
+    x, weights, biases = (
+        normal(1, size),
+        normal(count, size, size, scale=size**-0.5),
+        normal(count, size),
+    )
+    nodes: list[Node] = []
+    stored: dict[str, Array] = {}
+    for i in range(count):
+        nodes += [
+            ("Gemm", [f"x{i}", f"w{i}", f"b{i}"], [f"s{i}"], {}),
+            ("Tanh", [f"s{i}"], [f"x{i + 1}"], {}),
+        ]
+        stored |= {f"w{i}": weights[i], f"b{i}": biases[i]}
+    layers = [neonrpc.Dense(*pair, activation="tanh") for pair in zip(weights, biases, strict=True)]
+    return Workload(
+        f"a step of {count} dense layers of {size}",
+        lambda device: partial(device.load(neonrpc.Sequential(*layers)).stream().step, x),
+        {"onnxruntime": partial(peers.onnxruntime, nodes, {"x0": x}, **stored)},
+        weights.nbytes,
     )
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 import neonrpc
-from neonrpc._tensors import Array
+from neonrpc._contract.tensors import Array
 from neonrpc._verify.reference import FUNCTIONS, ulp_error, wide
 
 UNARY = ("exp", "log", "sin", "cos", "tanh", "sigmoid", "sqrt", "relu", "abs", "neg")

@@ -1,7 +1,12 @@
 """A small valid request of each kind, for tests and fuzzers to spoil."""
 
 import neonrpc
-from neonrpc._wire.codec import Encoder
+from neonrpc._contract import requests
+from neonrpc._contract.layers import Model, Named
+from neonrpc._contract.operators import Resize
+from neonrpc._wire.methods import messages
+from neonrpc._wire.schema import STREAM, TRANSFER
+from neonrpc._wire.writer import Writer
 
 
 def valid_requests(random):
@@ -11,6 +16,7 @@ def valid_requests(random):
         neonrpc.Crop(3, (0, 1)),
         neonrpc.Transpose((0, 2, 3, 1)),
         neonrpc.Expression("x*a", a=random(2)),
+        neonrpc.Reshape((0, -1, 2)),
         neonrpc.Softmax(),
     )
     lstm = neonrpc.LSTM(
@@ -22,60 +28,62 @@ def valid_requests(random):
         projection=random(1, 2),
         cell_clip=1,
     )
-    recurrent = {
-        "layers": neonrpc.Sequential(
-            neonrpc.Dense(random(3, 3), random(3)), random.gru(3, 3), lstm
-        )._parts
-    }
-    state = [random(1, 2, 3), random(1, 2, 1), random(1, 2, 2)]
-    resize = random.pick({"size": [3, 9]}, {"scale": [1.5, 0.7]}) | {
-        "mode": random.pick("nearest", "bilinear", "bicubic"),
-        "antialias": True,
-    }
+    recurrent = Model(
+        neonrpc.Sequential(neonrpc.Dense(random(3, 3), random(3)), random.gru(3, 3), lstm)._parts
+    )
+    state = (random(1, 2, 3), random(1, 2, 1), random(1, 2, 2))
+    resize = Resize(
+        *random.pick([(3, 9)], [None, (1.5, 0.7)]),
+        mode=random.pick("nearest", "bilinear", "bicubic"),
+        antialias=True,
+    )
     return {
-        "elementwise": {"function": "fma", "operands": [random(2, 3), random(3), random(2, 1)]},
-        "evaluate": {
-            "text": "a*exp(x)",
-            "variables": [{"name": name, "value": random(3)} for name in "ax"],
-        },
-        "add_bias": {"x": random(2, 5), "bias": random(5), "start": 1, "end": 4},
-        "dense": {
-            "x": random(2, 3),
-            "weight": random(3, 4),
-            "bias": random(4),
-            "activation": "relu",
-        },
-        "softmax": {"x": random(2, 3), "axis": 0},
-        "gru_step": {
-            "gates": random(2, 6),
-            "hidden": random(2, 2),
-            "gate_weight": random(2, 4),
-            "state_weight": random(2, 2),
-            "bias": random(6),
-        },
-        "lstm_step": {
-            "gates": random(2, 8),
-            "hidden": random(2, 2),
-            "cell": random(2, 2),
-            "weight": random(2, 8),
-            "peepholes": random(3, 2),
-        },
-        "interpolate": {"x": random.pick(random, random.bytes)(1, 2, 4, 5), "resize": resize},
-        "winograd_weights": {
-            "weight": random(3, 3, 2, 3),
-            "tile": 4,
-            "row_stride": 4,
-            "matrix_stride": 9,
-        },
-        "load": {"model": random.pick(recurrent, {"layers": chain._parts})},
-        "run": random.pick(
-            {"model": recurrent, "x": random(4, 2, 3), "state": state, "lengths": [4, 1]},
-            {"model": {"layers": chain._parts}, "x": random(1, 1, 5, 6)},
+        "elementwise": requests.Elementwise("fma", (random(2, 3), random(3), random(2, 1))),
+        "evaluate": requests.Evaluate("a*exp(x)", tuple(Named(random(3), name) for name in "ax")),
+        "add_bias": requests.AddBias(random(2, 5), random(5), 1, 4),
+        "dense": requests.Dense(random(2, 3), random(3, 4), random(4), "relu"),
+        "softmax": requests.Softmax(random(2, 3), 0),
+        "gru_step": requests.GruStep(
+            gates=random(2, 6),
+            hidden=random(2, 2),
+            gate_weight=random(2, 4),
+            state_weight=random(2, 2),
+            bias=random(6),
         ),
-        "bench": {"call": {"softmax": {"x": random(2, 3)}}, "seconds": 0.001, "threads": 1},
-        "open": {"model": recurrent, "state": state},
+        "lstm_step": requests.LstmStep(
+            gates=random(2, 8),
+            hidden=random(2, 2),
+            cell=random(2, 2),
+            weight=random(2, 8),
+            peepholes=random(3, 2),
+        ),
+        "interpolate": requests.Interpolate(random.pick(random, random.bytes)(1, 2, 4, 5), resize),
+        "winograd_weights": requests.WinogradWeights(random(3, 3, 2, 3), 4, "hwio", 4, 9),
+        "load": requests.Load(random.pick(recurrent, Model(chain._parts))),
+        "run": random.pick(
+            requests.Run(random(4, 2, 3), state, (4, 1), model=recurrent),
+            requests.Run(random(1, 1, 5, 6), model=Model(chain._parts)),
+        ),
+        "bench": requests.Bench(requests.Softmax(random(2, 3)), 0.001, 1),
+        "open": requests.Open(state, model=recurrent),
     }
 
 
-def build(message_class, fields):
-    return message_class.FromString(Encoder().encode(message_class, fields))
+def as_part(request):
+    """The TransferRequest or StreamRequest that a stock stub would hold."""
+    if type(request) in TRANSFER.members:
+        return messages.TransferRequest.FromString(Writer().write(TRANSFER, request))
+    return messages.StreamRequest.FromString(Writer().write(STREAM, request))
+
+
+def as_message(request):
+    part = as_part(request)
+    return getattr(part, part.WhichOneof("part"))
+
+
+def nested(message):
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type:
+            for item in value if field.is_repeated else [value]:
+                yield from nested(item)

@@ -3,8 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from ._device import Device, connect, local
-from ._errors import (
+from ._contract.errors import (
     DeadlineExceeded,
     Error,
     InvalidArgument,
@@ -14,13 +13,24 @@ from ._errors import (
     Unauthenticated,
     Unavailable,
 )
-from ._layers.feedforward import Conv2d, Crop, Dense, Expression, Interpolate, Softmax, Transpose
+from ._contract.results import Info, Timing
+from ._contract.version import __version__
+from ._device import Device, connect, local
+from ._layers.feedforward import (
+    Conv2d,
+    Crop,
+    Dense,
+    Expression,
+    Interpolate,
+    Reshape,
+    Softmax,
+    Transpose,
+)
 from ._layers.layer import Layer, Sequential
 from ._layers.recurrent import GRU, LSTM
-from ._model import Model, Stream
+from ._model import Model
 from ._report import Report
-from ._transport import Info, Timing
-from ._version import __version__
+from ._stream import Stream
 
 __all__ = [
     "GRU",
@@ -40,6 +50,7 @@ __all__ = [
     "Model",
     "Overloaded",
     "Report",
+    "Reshape",
     "Sequential",
     "Softmax",
     "StateLost",

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from numpy.typing import ArrayLike
-
 from . import _options as options
+from ._contract.errors import refuse
+from ._contract.requests import Kernel
+from ._contract.results import Info, Timing
+from ._contract.tensors import Array
+from ._contract.transport import Settings, Transport
 from ._extras import import_server
 from ._kernels import Kernels
 from ._layers.layer import Layer
 from ._model import Model
-from ._tensors import Array, as_tensor
-from ._transport import Fields, Info, Settings, Timing, Transport
 
 if TYPE_CHECKING:
     import grpc
@@ -32,14 +33,12 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         """The device's version, processor, back end, threads and limits."""
         return self._transport.info(self._settings)
 
-    def load(self, layer: Layer) -> Model:
-        """Keep a layer or a chain on the device, packed for its kernels."""
+    def load(self, layer: Layer, *, name: str | None = None, precision: str = "float32") -> Model:
+        """Keep a layer, a chain or a graph on the device, packed for its kernels."""
         if not isinstance(layer, Layer):
-            raise options.refuse(
-                "layer", type(layer), "a neonrpc layer, such as GRU.from_torch(...)"
-            )
-        resident = self._transport.load(self._settings, {"layers": layer._parts})
-        return Model(resident, self._settings, layer, self.info)
+            raise refuse("layer", type(layer), "a neonrpc layer, such as Graph.from_onnx(...)")
+        options.choice("precision", precision, ("float32",))
+        return Model(self._transport, self._settings, layer, name)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         """The same connection with another timeout, in seconds."""
@@ -66,14 +65,11 @@ class Device(Kernels[Array, tuple[Array, ...]]):
     def __repr__(self) -> str:
         return f"<neonrpc.Device {self._transport}>"
 
-    def _unary(self, function: str, x: ArrayLike) -> Array:
-        return self._transport.unary(self._settings, function, as_tensor("x", x))
+    def _one(self, request: Kernel) -> Array:
+        return self._transport.call(self._settings, request)[0]
 
-    def _one(self, kernel: str, fields: Fields) -> Array:
-        return self._transport.call(self._settings, kernel, fields)[0]
-
-    def _several(self, kernel: str, fields: Fields) -> tuple[Array, ...]:
-        return tuple(self._transport.call(self._settings, kernel, fields))
+    def _several(self, request: Kernel) -> tuple[Array, ...]:
+        return tuple(self._transport.call(self._settings, request))
 
 
 def connect(

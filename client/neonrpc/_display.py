@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ._transport import Info
+from ._contract.results import Info
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

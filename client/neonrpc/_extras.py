@@ -1,9 +1,9 @@
 """Optional dependencies, imported when they are first needed."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
-from ._errors import Error
+from ._contract.errors import Error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
@@ -16,7 +16,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
-def import_server(module: str, purpose: str) -> Any:
+def import_server(module: Literal["local", "serve"], purpose: str) -> Any:
+    """The one place where the client reaches the server's package."""
     try:
         return import_module(f"neonrpc_server.{module}")
     except ModuleNotFoundError as error:

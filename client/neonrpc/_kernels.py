@@ -7,8 +7,10 @@ from typing import Any, Generic, Literal, TypeVar, overload
 from numpy.typing import ArrayLike
 
 from . import _options as options
+from ._contract import requests
+from ._contract.layers import Named
+from ._contract.requests import Elementwise, Kernel
 from ._tensors import as_optional_tensor, as_tensor
-from ._transport import Fields
 
 One = TypeVar("One")
 Several = TypeVar("Several")
@@ -18,17 +20,16 @@ class Kernels(ABC, Generic[One, Several]):
     """Inputs are converted to float32 and never modified. docs/kernels.md has the formulas."""
 
     @abstractmethod
-    def _one(self, kernel: str, fields: Fields) -> One: ...
+    def _one(self, request: Kernel) -> One: ...
 
     @abstractmethod
-    def _several(self, kernel: str, fields: Fields) -> Several: ...
+    def _several(self, request: Kernel) -> Several: ...
 
     def _unary(self, function: str, x: ArrayLike) -> One:
-        return self._one("elementwise", {"function": function, "operands": [as_tensor("x", x)]})
+        return self._one(Elementwise(function, (as_tensor("x", x),)))
 
     def _binary(self, function: str, a: ArrayLike, b: ArrayLike) -> One:
-        operands = [as_tensor("a", a), as_tensor("b", b)]
-        return self._one("elementwise", {"function": function, "operands": operands})
+        return self._one(Elementwise(function, (as_tensor("a", a), as_tensor("b", b))))
 
     def exp(self, x: ArrayLike) -> One:
         """e to the power of x."""
@@ -72,7 +73,7 @@ class Kernels(ABC, Generic[One, Several]):
 
     def sincos(self, x: ArrayLike) -> Several:
         """(sin(x), cos(x))."""
-        return self._several("elementwise", {"function": "sincos", "operands": [as_tensor("x", x)]})
+        return self._several(Elementwise("sincos", (as_tensor("x", x),)))
 
     def add(self, a: ArrayLike, b: ArrayLike) -> One:
         """a + b."""
@@ -104,27 +105,25 @@ class Kernels(ABC, Generic[One, Several]):
 
     def fma(self, a: ArrayLike, b: ArrayLike, c: ArrayLike) -> One:
         """a * b + c, rounded once."""
-        operands = [as_tensor("a", a), as_tensor("b", b), as_tensor("c", c)]
-        return self._one("elementwise", {"function": "fma", "operands": operands})
+        operands = (as_tensor("a", a), as_tensor("b", b), as_tensor("c", c))
+        return self._one(Elementwise("fma", operands))
 
     def evaluate(self, text: str, /, **variables: ArrayLike) -> One:
         """Arithmetic over the elementwise functions, like "a*exp(-b*b)", in a single pass."""
-        named = [
-            {"name": name, "value": as_tensor(name, value)} for name, value in variables.items()
-        ]
-        return self._one("evaluate", {"text": options.text("text", text), "variables": named})
+        named = tuple([Named(as_tensor(name, value), name) for name, value in variables.items()])
+        return self._one(requests.Evaluate(options.text("text", text), named))
 
     def add_bias(
         self, x: ArrayLike, bias: ArrayLike, start: int = 0, end: int | None = None
     ) -> One:
         """See x as [rows, width], and add bias[j] to column j for start <= j < min(end, width)."""
-        fields = {
-            "x": as_tensor("x", x),
-            "bias": as_tensor("bias", bias),
-            "start": options.integer("start", start),
-            "end": options.optional(options.integer, "end", end),
-        }
-        return self._one("add_bias", fields)
+        request = requests.AddBias(
+            x=as_tensor("x", x),
+            bias=as_tensor("bias", bias),
+            start=options.integer("start", start),
+            end=options.optional(options.integer, "end", end),
+        )
+        return self._one(request)
 
     def dense(
         self,
@@ -135,17 +134,17 @@ class Kernels(ABC, Generic[One, Several]):
         activation: str = "identity",
     ) -> One:
         """activation(x @ weight + bias) over the last axis. The weight is [in, out]."""
-        fields = {
-            "x": as_tensor("x", x),
-            "weight": as_tensor("weight", weight),
-            "bias": as_optional_tensor("bias", bias),
-            "activation": options.activation("activation", activation),
-        }
-        return self._one("dense", fields)
+        request = requests.Dense(
+            x=as_tensor("x", x),
+            weight=as_tensor("weight", weight),
+            bias=as_optional_tensor("bias", bias),
+            activation=options.activation("activation", activation),
+        )
+        return self._one(request)
 
     def softmax(self, x: ArrayLike, axis: int = -1) -> One:
         """exp(x - max) / sum along an axis."""
-        return self._one("softmax", {"x": as_tensor("x", x), "axis": options.integer("axis", axis)})
+        return self._one(requests.Softmax(as_tensor("x", x), options.integer("axis", axis)))
 
     @overload
     def gru_step(
@@ -191,18 +190,18 @@ class Kernels(ABC, Generic[One, Several]):
         Returns the new hidden state, or with `return_gates`, that and the activated gates and
         reset * previous hidden. `hidden=None` means zeros.
         """
-        fields = {
-            "gates": as_tensor("gates", gates),
-            "hidden": as_optional_tensor("hidden", hidden),
-            "gate_weight": as_tensor("gate_weight", gate_weight),
-            "state_weight": as_tensor("state_weight", state_weight),
-            "bias": as_optional_tensor("bias", bias),
-            "origin_mode": options.flag("origin_mode", origin_mode),
-            "gate_activation": options.activation("gate_activation", gate_activation),
-            "activation": options.activation("activation", activation),
-            "return_gates": options.flag("return_gates", return_gates),
-        }
-        return self._several("gru_step", fields) if return_gates else self._one("gru_step", fields)
+        request = requests.GruStep(
+            gates=as_tensor("gates", gates),
+            hidden=as_optional_tensor("hidden", hidden),
+            gate_weight=as_tensor("gate_weight", gate_weight),
+            state_weight=as_tensor("state_weight", state_weight),
+            bias=as_optional_tensor("bias", bias),
+            origin_mode=options.flag("origin_mode", origin_mode),
+            gate_activation=options.activation("gate_activation", gate_activation),
+            activation=options.activation("activation", activation),
+            return_gates=options.flag("return_gates", return_gates),
+        )
+        return self._several(request) if return_gates else self._one(request)
 
     def lstm_step(
         self,
@@ -219,16 +218,16 @@ class Kernels(ABC, Generic[One, Several]):
 
         Returns (hidden, cell).
         """
-        fields = {
-            "gates": as_tensor("gates", gates),
-            "hidden": as_optional_tensor("hidden", hidden),
-            "cell": as_optional_tensor("cell", cell),
-            "weight": as_tensor("weight", weight),
-            "bias": as_optional_tensor("bias", bias),
-            "peepholes": as_optional_tensor("peepholes", peepholes),
-            "cell_clip": options.optional(options.number, "cell_clip", cell_clip),
-        }
-        return self._several("lstm_step", fields)
+        request = requests.LstmStep(
+            gates=as_tensor("gates", gates),
+            hidden=as_optional_tensor("hidden", hidden),
+            cell=as_optional_tensor("cell", cell),
+            weight=as_tensor("weight", weight),
+            bias=as_optional_tensor("bias", bias),
+            peepholes=as_optional_tensor("peepholes", peepholes),
+            cell_clip=options.optional(options.number, "cell_clip", cell_clip),
+        )
+        return self._several(request)
 
     def interpolate(
         self,
@@ -263,7 +262,7 @@ class Kernels(ABC, Generic[One, Several]):
             cubic_coefficient,
             exclude_outside,
         )
-        return self._one("interpolate", {"x": as_tensor("x", x, keep_uint8=True), "resize": resize})
+        return self._one(requests.Interpolate(as_tensor("x", x, keep_uint8=True), resize))
 
     def winograd_weights(
         self,
@@ -275,11 +274,11 @@ class Kernels(ABC, Generic[One, Several]):
         matrix_stride: int | None = None,
     ) -> One:
         """Transform 3x3 weights to [(tile + 2)**2, in, out]; with strides, to the flat buffer."""
-        fields = {
-            "weight": as_tensor("weight", weight),
-            "tile": options.integer("tile", tile),
-            "layout": options.choice("layout", layout, ("HWIO", "OIHW")),
-            "row_stride": options.optional(options.integer, "row_stride", row_stride),
-            "matrix_stride": options.optional(options.integer, "matrix_stride", matrix_stride),
-        }
-        return self._one("winograd_weights", fields)
+        request = requests.WinogradWeights(
+            weight=as_tensor("weight", weight),
+            tile=options.integer("tile", tile),
+            layout=options.choice("layout", layout, ("HWIO", "OIHW")),
+            row_stride=options.optional(options.integer, "row_stride", row_stride),
+            matrix_stride=options.optional(options.integer, "matrix_stride", matrix_stride),
+        )
+        return self._one(request)

@@ -1,103 +1,107 @@
-"""Models that stay on a device, and streams whose state does."""
+"""Models that stay on a device."""
 
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from . import _options as options
-from ._errors import InvalidArgument
-from ._layers.layer import Layer
+from ._contract.errors import LimitExceeded, refuse
+from ._contract.layers import Recurrent
+from ._contract.requests import MAX_LENGTHS, Bench, Run
+from ._contract.tensors import Array
+from ._contract.transport import ModelTransport, Settings, Transport
+from ._layers.layer import GraphPart, Layer
+from ._ports import Inputs, Ports
 from ._report import Report, make_report
+from ._residents import Residents
 from ._state import StateLayout
-from ._tensors import Array, as_tensor
-from ._transport import Info, ModelTransport, Settings, StreamTransport
+from ._stream import Stream
+from ._tensors import as_tensor
+
+_MAX_NAME = 64
+
+
+def _name(layer: Layer, given: object) -> str:
+    if given is None:
+        files = (part.name for part in layer._parts if isinstance(part, GraphPart))
+        return next(filter(None, files), type(layer).__name__)[:_MAX_NAME]
+    name = options.text("name", given)
+    if not 0 < len(name) <= _MAX_NAME:
+        raise refuse("name", given, f"1 to {_MAX_NAME} characters")
+    return name
+
+
+def _lengths(given: Any, x: Array) -> tuple[int, ...]:
+    if hasattr(given, "__len__") and getattr(given, "ndim", 1) > 0 and len(given) > MAX_LENGTHS:
+        raise LimitExceeded(f"lengths has {len(given)} entries; the limit is {MAX_LENGTHS}")
+    lengths = options.several("lengths", given, options.integer)
+    if not lengths and x.size:  # the wire cannot tell it from None
+        raise refuse("lengths", given, "a length for each sequence")
+    return lengths
 
 
 class Model:
     """What `Device.load` returns. If the server drops it, the next call sends it again."""
 
     def __init__(
-        self, transport: ModelTransport, settings: Settings, layer: Layer, info: Callable[[], Info]
+        self, transport: Transport, settings: Settings, layer: Layer, name: str | None
     ) -> None:
-        self._info = info
-        self._transport = transport
-        self._settings = settings
-        self._layout = StateLayout(layer)
+        self._transport, self._settings = transport, settings
+        self._name = _name(layer, name)
+        self._ports, self._layout = Ports(layer), StateLayout(layer)
+        self._is_recurrent = any(isinstance(part, Recurrent) for part in layer._parts)
+        self._is_plain = not any(isinstance(part, GraphPart) for part in layer._parts)
+        self._residents = Residents(transport, settings, layer._parts)
 
-    def __call__(
-        self, x: ArrayLike, state: Any = None, lengths: Sequence[int] | None = None
-    ) -> Any:
-        """Return y, or (y, state) if the model has a recurrent layer.
+    def __call__(self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None) -> Any:
+        """Return y, or (y, state) if the model has state.
 
         A recurrent layer takes [time, batch, features] or [time, features]. `lengths` gives each
-        sequence's own number of steps; y is zero beyond it.
+        sequence's own number of steps; y is zero beyond it. A graph also takes a dict by name.
         """
-        tensor = as_tensor("x", x, True)
-        counts = None if lengths is None else options.several("lengths", lengths, options.integer)
-        if counts == [] and tensor.size:  # the wire cannot tell it from None
-            raise options.refuse("lengths", lengths, "a length for each sequence")
-        arrays = () if state is None else self._layout.flatten(state)
-        outputs = self._transport.run(self._settings, tensor, arrays, counts or None)
-        return (outputs[0], self._layout.nest(outputs[1:])) if len(outputs) > 1 else outputs[0]
+        request = Run(as_tensor("x", x, True)) if self._is_plain else self._request(x)
+        if state is not None:
+            request.state = self._layout.flatten(state)
+        if lengths is not None:
+            request.lengths = _lengths(lengths, request.x)
+        outputs = (self._residents.only or self._resident(request)).run(self._settings, request)
+        y = outputs[0] if self._is_plain else self._ports.present(x, outputs)
+        return (y, self._layout.nest(outputs[self._ports.results :])) if self._layout.arrays else y
 
-    def bench(self, x: ArrayLike, *, seconds: float = 1.0, threads: int | None = None) -> Report:
+    def bench(self, x: Inputs, *, seconds: float = 1.0, threads: int | None = None) -> Report:
         """Time the model on the device itself, after a warm-up; a chain also layer by layer."""
-        tensor = as_tensor("x", x, True)
-        benchmark = self._transport.bench(
-            self._settings,
-            tensor,
+        run = self._request(x)
+        request = Bench(
+            run,
             options.number("seconds", seconds),
             options.optional(options.integer, "threads", threads),
         )
-        return make_report(self._info(), benchmark, lambda: self(tensor))
+        resident = self._resident(run)
+        benchmark = resident.bench(self._settings, request)
+        info = self._transport.info(self._settings)
+        return make_report(info, benchmark, lambda: resident.run(self._settings, run))
 
-    def stream(self, state: Any = None) -> "Stream":
-        """Open a stream that starts from `state`, or from zeros. Use it in a `with` block."""
-        transport = self._transport.open_stream(self._settings, self._layout.flatten(state))
-        return Stream(transport, self._settings, self._layout)
-
-
-class Stream:
-    """A recurrent model whose state stays on the device. If it breaks, it raises StateLost."""
-
-    def __init__(self, transport: StreamTransport, settings: Settings, layout: StateLayout) -> None:
-        self._transport = transport
-        self._settings = settings
-        self._layout = layout
-        self._finalize = weakref.finalize(self, transport.close)
-
-    def step(self, frame: ArrayLike) -> Array:
-        """Advance by one frame, which is [features] or [batch, features]."""
-        x = as_tensor("frame", frame, True)
-        try:
-            y: Array = self._transport.send(self._settings, "feed", {"x": x[None]})[0][0]
-        except InvalidArgument as error:
-            raise InvalidArgument(f"frame has shape {x.shape}; as one time step, {error}") from None
-        return y
-
-    def feed(self, frames: ArrayLike) -> Array:
-        """Advance by many frames, along the first axis, in one message."""
-        return self._transport.send(
-            self._settings, "feed", {"x": as_tensor("frames", frames, True)}
-        )[0]
-
-    @property
-    def state(self) -> Any:
-        """A copy of the current state."""
-        return self._layout.nest(self._transport.send(self._settings, "read_state", {}))
-
-    def reset(self, state: Any = None) -> None:
-        """Start again from `state`, or from zeros."""
-        self._transport.send(self._settings, "reset", {"state": self._layout.flatten(state)})
+    def stream(self, state: Any = None) -> Stream:
+        """Open a stream that starts from `state`, or the initial one. Use it in a `with` block."""
+        return Stream(
+            self._residents, self._settings, self._ports, self._layout, self._is_recurrent, state
+        )
 
     def close(self) -> None:
-        """Free the state on the device."""
-        self._finalize()
+        """Let the device free the model. Streams that are open carry on."""
+        self._residents.close()
 
-    def __enter__(self) -> "Stream":
+    def __enter__(self) -> "Model":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<neonrpc.Model {self._name!r} on {self._transport}>"
+
+    def _request(self, x: Inputs) -> Run:
+        inputs = self._ports.read("x", x)
+        return Run(inputs[0], more_inputs=inputs[1:])
+
+    def _resident(self, request: Run) -> ModelTransport:
+        return self._residents.for_shapes(tuple(x.shape for x in (request.x, *request.more_inputs)))

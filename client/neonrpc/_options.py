@@ -4,12 +4,13 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ._errors import InvalidArgument, LimitExceeded
+from ._contract.errors import LimitExceeded, refuse
+from ._contract.operators import Resize
 
 T = TypeVar("T")
 
@@ -25,10 +26,6 @@ COORDINATES = (
     "asymmetric",
 )
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
-
-
-def refuse(name: str, value: Any, expected: str) -> InvalidArgument:
-    return InvalidArgument(f"{name} is {value!r:.80}; expected {expected}")
 
 
 def choice(name: str, value: Any, choices: Sequence[str], **synonyms: str) -> str:
@@ -91,13 +88,13 @@ def optional(read: Callable[..., T], name: str, value: Any, *more: Any) -> T | N
     return None if value is None else read(name, value, *more)
 
 
-def several(name: str, value: Any, read: Callable[[str, Any], T]) -> list[T]:
-    """Each item of a sequence, or a lone value as a list of one."""
+def several(name: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, ...]:
+    """Each item of a sequence, or a lone value as a tuple of one."""
     try:
         items = [value] if isinstance(value, (str, bytes)) else list(value)
     except TypeError:
         items = [value]
-    return [read(name, item) for item in items]
+    return tuple([read(name, item) for item in items])
 
 
 def pair(name: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, T]:
@@ -108,14 +105,7 @@ def pair(name: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, T]:
     return items[0], items[-1]
 
 
-_size, _scale = partial(pair, read=integer), partial(pair, read=number)
-_library, _coordinates, _rounding = (
-    partial(choice, choices=choices) for choices in (LIBRARIES, COORDINATES, ROUNDINGS)
-)
-
-
-def resize(*settings: Any) -> dict[str, Any]:
-    """The fields of a Resize message, which callers share and must not change."""
+def resize(*settings: Any) -> Resize:
     try:
         return _read_resize(*settings)
     except TypeError:  # a list or an array cannot be a key
@@ -135,22 +125,17 @@ def _read_resize(
     rounding: Any,
     cubic_coefficient: Any,
     exclude_outside: Any,
-) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "mode": choice("mode", mode, MODES, linear="bilinear", cubic="bicubic"),
-        "layout": choice("layout", layout, IMAGE_LAYOUTS),
-    }
-    for name, value, read in (
-        ("size", size, _size),
-        ("scale", scale, _scale),
-        ("like", like, _library),
-        ("align_corners", align_corners, flag),
-        ("antialias", antialias, flag),
-        ("coordinates", coordinates, _coordinates),
-        ("rounding", rounding, _rounding),
-        ("cubic_coefficient", cubic_coefficient, number),
-        ("exclude_outside", exclude_outside, flag),
-    ):
-        if value is not None:
-            fields[name] = read(name, value)
-    return fields
+) -> Resize:
+    return Resize(
+        optional(pair, "size", size, integer),
+        optional(pair, "scale", scale, number),
+        choice("mode", mode, MODES, linear="bilinear", cubic="bicubic"),
+        choice("layout", layout, IMAGE_LAYOUTS),
+        optional(choice, "like", like, LIBRARIES),
+        optional(flag, "align_corners", align_corners),
+        optional(flag, "antialias", antialias),
+        optional(choice, "coordinates", coordinates, COORDINATES),
+        optional(choice, "rounding", rounding, ROUNDINGS),
+        optional(number, "cubic_coefficient", cubic_coefficient),
+        optional(flag, "exclude_outside", exclude_outside),
+    )

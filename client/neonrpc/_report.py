@@ -8,8 +8,8 @@ from statistics import median
 from time import perf_counter
 from typing import Any, cast, get_origin
 
+from ._contract.results import Benchmark, Conditions, Info
 from ._display import describe, duration, table
-from ._transport import Fields, Info
 
 # Every later release must read this one. Add fields freely; change the version for anything else.
 FORMAT_VERSION = 1
@@ -32,23 +32,6 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Conditions:
-    """What the board's sensors read. One that it lacks is None."""
-
-    celsius: float | None = None
-    hertz: float | None = None
-    throttling: str | None = None
-
-    def __str__(self) -> str:
-        readings = [
-            None if self.celsius is None else f"{self.celsius:.1f} C",
-            None if self.hertz is None else f"{self.hertz / 1e6:.0f} MHz",
-            self.throttling and f"throttling: {self.throttling}",
-        ]
-        return ", ".join(filter(None, readings)) or "no sensors"
-
-
-@dataclass(frozen=True)
 class Report:
     """What `Model.bench` returns. Print it for a table."""
 
@@ -59,7 +42,10 @@ class Report:
 
     def to_json(self) -> str:
         """What `neonrpc bench --json` prints and `--compare` reads."""
-        return json.dumps({"format_version": FORMAT_VERSION} | asdict(self), indent=2)
+        document: dict[str, Any] = {"format_version": FORMAT_VERSION} | asdict(self)
+        if not self.device.features:  # so that an older report is written back as it was
+            del document["device"]["features"]
+        return json.dumps(document, indent=2)
 
     def __str__(self) -> str:
         header = ("", "threads", "p50", "p99", "rate", "of peak", "round trip")
@@ -79,25 +65,24 @@ class Report:
         return "\n\n".join((describe(self.device), table(header, rows), conditions))
 
 
-def make_report(device: Info, benchmark: Fields, call: Callable[[], Any]) -> Report:
-    """From the fields of a Benchmark message. `call` makes the same call in the ordinary way."""
-    parts = benchmark["measurements"]
+def make_report(device: Info, benchmark: Benchmark, call: Callable[[], Any]) -> Report:
+    """`call` makes the same call in the ordinary way."""
+    parts = benchmark.measurements
     measurements = [
         Measurement(
-            f"{index} {part['name']}" if part is not parts[-1] else part["name"],
-            benchmark["threads"],
-            part["runs"],
-            part["p50"],
-            part["p99"],
-            "GFLOP/s" if part.get("flops") else "GB/s",
-            (part.get("flops") or part.get("bytes", 0)) / part["p50"] / 1e9,
-            part["peak"] / 1e9,
+            f"{index} {part.name}" if part is not parts[-1] else part.name,
+            benchmark.threads,
+            part.runs,
+            part.p50,
+            part.p99,
+            "GFLOP/s" if part.flops else "GB/s",
+            (part.flops or part.bytes) / part.p50 / 1e9,
+            part.peak / 1e9,
             _round_trip(call) if part is parts[-1] else None,
         )
         for index, part in enumerate(parts)
     ]
-    before, after = (Conditions(**benchmark[when]) for when in ("before", "after"))
-    return Report(device, before, after, measurements)
+    return Report(device, benchmark.before, benchmark.after, measurements)
 
 
 def _round_trip(call: Callable[[], Any]) -> float:
@@ -122,18 +107,21 @@ def read_report(saved: bytes) -> Report:
         if not all(0 < row.p50 < math.inf for row in measurements):
             raise ValueError("a measurement lacks a positive p50")
         before, after = (_known(Conditions, document[when]) for when in ("before", "after"))
-        return Report(_known(Info, document["device"]), before, after, measurements)
+        features = tuple(map(str, document["device"].get("features", ())))
+        return Report(
+            _known(Info, document["device"] | {"features": features}), before, after, measurements
+        )
     except KeyError as error:
         raise ValueError(f"it has no {error}") from None
     except (TypeError, AttributeError, RecursionError):
         raise ValueError("it is not laid out as `neonrpc bench --json` writes it") from None
 
 
-def _known(kind: type[Any], saved: Fields) -> Any:
+def _known(kind: type[Any], saved: dict[str, Any]) -> Any:
     """Passes over fields that a later release has added."""
     for field in fields(kind):
         value, expected = saved[field.name], cast(Any, field.type)
-        expected = dict if get_origin(expected) is dict else expected
+        expected = get_origin(expected) if get_origin(expected) in (dict, tuple) else expected
         forms = (0, 0.0) if isinstance(value, int | float) else (value,)  # JSON has one number
         fits = any(isinstance(form, expected) for form in forms)
         if not fits or (isinstance(value, str) and not value.isprintable()):

@@ -1,57 +1,91 @@
-"""Recurrent state, between the shape that users hold and the flat list that travels."""
+"""State, between the form that users hold and the flat tuple that travels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ._errors import InvalidArgument
-from ._layers.layer import Layer, Sequential
-from ._tensors import Array, as_tensor
+from ._contract.errors import InvalidArgument, refuse
+from ._contract.layers import Recurrent
+from ._contract.tensors import Array
+from ._layers.layer import GraphPart, Layer, Sequential
+from ._tensors import as_tensor
 
-_ZEROS = np.empty(0, np.float32)  # stands for a state of zeros, of any shape
+_INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
 
 
 class StateLayout:
-    """A GRU's state is h, an LSTM's is (h, c), and a chain's is a list of those."""
+    """A GRU's state is h, an LSTM's (h, c), a graph's a dict, and a chain's a list of those."""
 
     def __init__(self, layer: Layer) -> None:
         self._is_chain = isinstance(layer, Sequential)
-        self.is_lstm = [
-            part["recurrent"]["kind"] == "lstm" for part in layer._parts if "recurrent" in part
+        self._owners = [
+            part
+            for part in layer._parts
+            if isinstance(part, Recurrent) or (isinstance(part, GraphPart) and part.states)
         ]
+        self._counts = [
+            len(owner.states) if isinstance(owner, GraphPart) else 1 + (owner.kind == "lstm")
+            for owner in self._owners
+        ]
+        self.arrays = sum(self._counts)
+        self._is_one_gru = (
+            not self._is_chain and self.arrays == 1 and isinstance(self._owners[0], Recurrent)
+        )
 
-    def flatten(self, state: Any) -> list[Array]:
+    def flatten(self, state: Any) -> tuple[Array, ...]:
         if state is None:
-            return []
-        count = len(self.is_lstm)
+            return ()
+        count = len(self._owners)
         if count == 0:
-            raise InvalidArgument("state was given, but the model has no recurrent layer")
+            if isinstance(state, dict | list) and not state:
+                return ()
+            raise InvalidArgument(
+                "state was given, but the model has no recurrent layer, and no graph with state="
+            )
         if not self._is_chain:
-            return _flatten_one("state", state, self.is_lstm[0])
+            return tuple(_flatten_one("state", state, self._owners[0]))
         if not isinstance(state, list | tuple) or len(state) != count:
             raise InvalidArgument(
                 f"state must be a list with one entry for each of the chain's {count} recurrent "
-                "layers"
+                "layers and graphs with state"
             )
-        return [
+        return tuple(
             array
-            for index, (entry, is_lstm) in enumerate(zip(state, self.is_lstm, strict=True))
-            for array in _flatten_one(f"state[{index}]", entry, is_lstm)
-        ]
+            for index, (entry, owner) in enumerate(zip(state, self._owners, strict=True))
+            for array in _flatten_one(f"state[{index}]", entry, owner)
+        )
 
     def nest(self, arrays: Sequence[Array]) -> Any:
-        if not self._is_chain:
-            return tuple(arrays) if self.is_lstm[0] else arrays[0]
+        if self._is_one_gru:
+            return arrays[0]
         rest = iter(arrays)
-        return [(next(rest), next(rest)) if is_lstm else next(rest) for is_lstm in self.is_lstm]
+        entries: list[Any] = []
+        for owner, count in zip(self._owners, self._counts, strict=True):
+            own = tuple(islice(rest, count))
+            if isinstance(owner, GraphPart):
+                entries.append(dict(zip(owner.states, own, strict=True)))
+            else:
+                entries.append(own if count == 2 else own[0])
+        return entries if self._is_chain else entries[0] if entries else {}
 
 
-def _flatten_one(name: str, state: Any, is_lstm: bool) -> list[Array]:
-    if not is_lstm:
-        return [_ZEROS if state is None else as_tensor(name, state)]
-    if state is None:
-        return [_ZEROS, _ZEROS]
-    if not isinstance(state, list | tuple) or len(state) != 2:
+def _flatten_one(name: str, state: Any, owner: Recurrent | GraphPart) -> list[Array]:
+    if isinstance(owner, GraphPart):
+        given = {} if state is None else state
+        if not isinstance(given, Mapping) or not set(given) <= set(owner.states):
+            found = list(given) if isinstance(given, Mapping) else type(given)
+            raise refuse(
+                name, found, f"a dict with keys among {', '.join(map(repr, owner.states))}"
+            )
+        parts = [given.get(key) for key in owner.states]
+    elif owner.kind != "lstm":
+        parts = [state]
+    elif state is None:
+        parts = [None, None]
+    elif isinstance(state, list | tuple) and len(state) == 2:
+        parts = list(state)
+    else:
         raise InvalidArgument(f"{name} belongs to an LSTM, so it must be a pair (h, c)")
-    return [_ZEROS if part is None else as_tensor(name, part) for part in state]
+    return [_INITIAL if part is None else as_tensor(name, part) for part in parts]

@@ -1,26 +1,18 @@
 """Turns whatever the caller passes into the arrays that kernels take."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ._errors import InvalidArgument, LimitExceeded
+from ._contract.errors import InvalidArgument, LimitExceeded
+from ._contract.tensors import FLOAT32, MAX_RANK, UINT8, Array, check_rank
 
-Array: TypeAlias = NDArray[Any]
-MAX_RANK = 16
-FLOAT32 = np.dtype(np.float32)
-UINT8 = np.dtype(np.uint8)
-
-
-def check_rank(name: str, rank: int) -> None:
-    if rank > MAX_RANK:
-        raise LimitExceeded(f"{name} has {rank} axes; the limit on rank is {MAX_RANK}")
+_ndarray = np.ndarray
 
 
 def as_tensor(name: str, value: Any, keep_uint8: bool = False) -> Array:
     """A contiguous, aligned float32 array: `value` itself when it already is one."""
-    if type(value) is np.ndarray and value.dtype is FLOAT32 and value.ndim <= MAX_RANK:
+    if type(value) is _ndarray and value.dtype is FLOAT32 and value.ndim <= MAX_RANK:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return value

@@ -10,15 +10,16 @@ from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
-
-from . import _device, _model
-from ._errors import StateLost, Unavailable
+from . import _device, _model, _stream
+from ._contract.errors import StateLost, Unavailable
+from ._contract.requests import Kernel
+from ._contract.results import Info, Timing
+from ._contract.tensors import Array
+from ._contract.transport import Cancellation
 from ._kernels import Kernels
 from ._layers.layer import Layer
+from ._ports import Inputs
 from ._report import Report
-from ._tensors import Array
-from ._transport import Cancellation, Fields, Info, Timing
 
 __all__ = ["Device", "Model", "Stream", "connect"]
 
@@ -60,17 +61,17 @@ class _Runner:
 class Stream:
     """`neonrpc.Stream`, awaited. Open it with `async with`, or by awaiting it."""
 
-    def __init__(self, run: _Runner, open_stream: Callable[[], _model.Stream]) -> None:
+    def __init__(self, run: _Runner, open_stream: Callable[[], _stream.Stream]) -> None:
         self._run = run
         self._open_stream = open_stream
-        self._stream: _model.Stream | None = None
+        self._stream: _stream.Stream | None = None
         self._closed = False
         self._turn = asyncio.Lock()  # keeps gathered steps in the order that they were started
 
-    async def step(self, frame: ArrayLike) -> Array:
+    async def step(self, frame: Inputs) -> Any:
         return await self._use(lambda stream: stream.step(frame))
 
-    async def feed(self, frames: ArrayLike) -> Array:
+    async def feed(self, frames: Inputs) -> Any:
         return await self._use(lambda stream: stream.feed(frames))
 
     @property
@@ -95,7 +96,7 @@ class Stream:
     def __await__(self) -> Generator[Any, None, "Stream"]:
         return self.__aenter__().__await__()
 
-    async def _use(self, action: Callable[[_model.Stream], _T]) -> _T:
+    async def _use(self, action: Callable[[_stream.Stream], _T]) -> _T:
         async with self._turn:
             if self._closed:
                 raise StateLost("the stream is closed, or a step on it was cancelled")
@@ -117,17 +118,24 @@ class Model:
         self._model = model
 
     async def __call__(
-        self, x: ArrayLike, state: Any = None, lengths: Sequence[int] | None = None
+        self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None
     ) -> Any:
         return await self._run(self._model, x, state, lengths)
 
-    async def bench(
-        self, x: ArrayLike, *, seconds: float = 1.0, threads: int | None = None
-    ) -> Report:
+    async def bench(self, x: Inputs, *, seconds: float = 1.0, threads: int | None = None) -> Report:
         return await self._run(lambda: self._model.bench(x, seconds=seconds, threads=threads))
 
     def stream(self, state: Any = None) -> Stream:
         return Stream(self._run, lambda: self._model.stream(state))
+
+    async def close(self) -> None:
+        await self._run(self._model.close)
+
+    async def __aenter__(self) -> "Model":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
 
 class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array, ...]]]):
@@ -140,8 +148,11 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
     async def info(self) -> Info:
         return await self._run(self._device.info)
 
-    async def load(self, layer: Layer) -> Model:
-        return Model(self._run, await self._run(self._device.load, layer))
+    async def load(
+        self, layer: Layer, *, name: str | None = None, precision: str = "float32"
+    ) -> Model:
+        model = await self._run(lambda: self._device.load(layer, name=name, precision=precision))
+        return Model(self._run, model)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         return Device(self._run, self._device.with_options(timeout=timeout))
@@ -160,11 +171,11 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _one(self, kernel: str, fields: Fields) -> Array:
-        return await self._run(self._device._one, kernel, fields)
+    async def _one(self, request: Kernel) -> Array:
+        return await self._run(self._device._one, request)
 
-    async def _several(self, kernel: str, fields: Fields) -> tuple[Array, ...]:
-        return await self._run(self._device._several, kernel, fields)
+    async def _several(self, request: Kernel) -> tuple[Array, ...]:
+        return await self._run(self._device._several, request)
 
 
 async def connect(

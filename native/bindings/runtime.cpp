@@ -18,7 +18,10 @@ bool cpu_runs([[maybe_unused]] std::string_view isa) {
 void bind_runtime(py::module_& module) {
   module.def("cpu_runs", cpu_runs);
 
-  // Classes are local to the module, so that several back ends can be loaded side by side.
+  module.def("set_processor", [](size_t first_cache, size_t second_cache, double waking_work) {
+    processor = {first_cache, second_cache, waking_work};
+  });
+
   py::register_local_exception<Cancelled>(module, "Cancelled");
   py::class_<Context>(module, "Context", py::module_local())
       .def(py::init<size_t>())
@@ -28,10 +31,12 @@ void bind_runtime(py::module_& module) {
       .def("stop_if_cancelled", &Context::stop_if_cancelled);
 
   module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());
-  module.def("stream_read", [](const Context& context, const Floats& values, size_t passes) {
-    const py::gil_scoped_release released;
-    return stream_read(context, values.data(), values.size(), passes);
-  });
+  module.def("stream_read",
+             [](const Context& context, const py::array_t<float, py::array::c_style>& values,
+                size_t passes) {
+               const py::gil_scoped_release released;
+               return stream_read(context, values.data(), values.size(), passes);
+             });
 }
 
 }  // namespace
@@ -41,12 +46,8 @@ const char* backend();
 PYBIND11_MODULE(bindings, module) {
   module.attr("BACKEND") = backend();
   bind_runtime(module);
-  bind_elementwise(module);
-  bind_dense(module);
-  bind_recurrent(module);
-  bind_interpolate(module);
-  bind_conv2d(module);
-  bind_rearrange(module);
+  bind_steps(module);
+  bind_program(module);
 }
 
 }  // namespace neonrpc::bindings

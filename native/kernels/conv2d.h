@@ -1,70 +1,64 @@
-// Convolution of NCHW images with OIHW weights, bias and activation included.
+// Convolution: out = activation(bias + x * weights + residual).
+//
+// The output is [image, row, column, channel], and so is the residual. With `planar` it is
+// [image, channel, row, column], and there is no residual. Nothing is empty.
 #pragma once
 
-#include <vector>
-
 #include "kernels/gemm.h"
+#include "kernels/window.h"
 
 namespace neonrpc {
 
-struct ConvWeights {
-  const float *weight, *bias;  // the bias may be null
-  size_t outputs, inputs, height, width;
+struct Convolution {
+  Windows windows;
+  size_t outputs, groups;
   Activation activation;
+  bool planar;
 };
 
-// Whatever the output's size reaches beyond the image, on any side, is zero padding.
-struct ConvShape {
-  size_t batch, height, width, out_height, out_width, pad_top, pad_left, stride_y, stride_x;
+struct ConvOperands {
+  const float *x, *weights, *bias, *residual;  // the last two may be null
+  float* out;
 };
 
-// Any kernel and stride, as the product of the weights with unfolded patches.
-class DirectConv {
- public:
-  explicit DirectConv(const ConvWeights& weights);
-
-  size_t inputs() const { return inputs_; }
-  size_t outputs() const { return outputs_; }
-  static double scratch_bytes(size_t threads, const ConvShape& shape, size_t patch_size);
-  void run(const Context& context, const ConvShape& shape, const float* x, float* out) const;
-
- private:
-  size_t depth() const { return inputs_ * height_ * width_ + 1; }
-  void unfold(const ConvShape& shape, const float* image, size_t first, size_t count,
-              float* out) const;
-
-  size_t outputs_, inputs_, height_, width_;
-  Activation activation_;
-  Buffer<float> weights_;  // [outputs, depth], each row ending in its bias
+// Each channel by itself. The weights are [row, column, channel], with nothing packed.
+struct DepthwiseConv : Convolution {
+  ScratchSize scratch_size() const;
+  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
+  // `count` pixels into `out`, which is never planar.
+  void run_pixels(const ConvOperands& operands, size_t first, size_t count, float* out) const;
 };
 
-// 3x3 at stride 1, by F(tile x tile, 3x3).
-class WinogradConv {
- public:
-  WinogradConv(const Context& context, const ConvWeights& weights, size_t tile);
-  WinogradConv(const WinogradConv&) = delete;
-
-  size_t inputs() const { return inputs_; }
-  size_t outputs() const { return outputs_; }
-  static double scratch_bytes(size_t threads, const ConvShape& shape, size_t most_channels,
-                              size_t tile);
-  void run(const Context& context, const ConvShape& shape, const float* x, float* out) const;
-
- private:
-  struct Block {
-    size_t top, left, rows, columns;  // in tiles
-  };
-
-  size_t channels() const;
-  static Block largest_block(const ConvShape& shape, size_t channels, size_t tile);
-  template <size_t kTile>
-  void run_block(const Context& context, const ConvShape& shape, const Block& block,
-                 const float* image, float* out) const;
-
-  size_t tile_, outputs_, inputs_;
-  Activation activation_;
-  std::vector<PackedMatrix> matrices_;
-  std::vector<float> bias_;
+// Patches times weights: a packed matrix for each group, whose depth is [row, column, channel].
+struct DirectConv : Convolution {
+  Matrix weights(const float* data = nullptr) const;
+  ScratchSize scratch_size() const;
+  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
 };
+
+// A depthwise convolution and then one of 1x1, a strip at a time so that the strip stays cached.
+struct SeparableConv {
+  DepthwiseConv depthwise;
+  DirectConv pointwise;
+
+  ScratchSize scratch_size() const;
+  void run(const Context& context, const ConvOperands& first, const ConvOperands& second,
+           Scratch scratch) const;
+};
+
+// 3x3 at stride 1, by F(tile x tile, 3x3). x may have 1 as its `pixel` stride in place of its
+// `channel` stride. The weights are a packed matrix for each position, and the bias is padded to
+// whole panels.
+struct WinogradConv : Convolution {
+  size_t tile;
+
+  Matrix weights(const float* data = nullptr) const;
+  ScratchSize scratch_size(size_t threads) const;
+  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
+};
+
+// From a DirectConv's weights to a WinogradConv's.
+void transform_packed_weights(const Context& context, size_t tile, size_t inputs, size_t outputs,
+                              const float* direct, float* out);
 
 }  // namespace neonrpc

@@ -1,10 +1,13 @@
 #include "kernels/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "kernels/math/curves.h"
+#include "kernels/math/erf.h"
 #include "kernels/math/exp.h"
 #include "kernels/math/log.h"
 #include "kernels/math/pow.h"
@@ -19,7 +22,6 @@ using namespace simd;
 
 F32 identity(F32 x) { return x; }
 F32 neg(F32 x) { return -x; }
-F32 relu(F32 x) { return select(I32(x <= 0.0f), splat(0), x); }
 F32 add(F32 a, F32 b) { return a + b; }
 F32 sub(F32 a, F32 b) { return a - b; }
 F32 mul(F32 a, F32 b) { return a * b; }
@@ -27,8 +29,14 @@ F32 div(F32 a, F32 b) { return a / b; }
 F32 multiply_add(F32 a, F32 b, F32 c) { return fma(a, b, c); }
 
 template <auto kFunction, size_t... kOperand>
-void run_plain(size_t count, float* out, const float* const* in) {
+void run_plain(size_t count, float* out, const float* const* in, Parameters) {
   map(count, out, [](auto... x) { return kFunction(x...); }, in[kOperand]...);
+}
+
+template <auto kCurve>
+void run_curve(size_t count, float* out, const float* const* in, Parameters parameters) {
+  const F32 alpha = splat(parameters.alpha), beta = splat(parameters.beta);
+  map(count, out, [=](F32 x) { return kCurve(x, alpha, beta); }, in[0]);
 }
 
 template <class Math, class... Floats>
@@ -67,7 +75,7 @@ template <class Math, class... Floats>
 }
 
 template <class Math, size_t... kOperand>
-void run_guarded(size_t count, float* out, const float* const* in) {
+void run_guarded(size_t count, float* out, const float* const* in, Parameters) {
   for (size_t done = 0; done < count; done += kGroup<Math>) {
     done += run_common<Math>(count - done, out + done, (in[kOperand] + done)...);
     if (done == count) return;
@@ -83,7 +91,7 @@ constexpr Function kFunctions[] = {
     {"cos", 1, run_guarded<math::Cos, 0>},
     {"tanh", 1, run_plain<math::tanh, 0>},
     {"sigmoid", 1, run_guarded<math::Sigmoid, 0>},
-    {"relu", 1, run_plain<relu, 0>},
+    {"relu", 1, run_plain<rectify, 0>},
     {"sqrt", 1, run_plain<simd::sqrt, 0>},
     {"abs", 1, run_plain<simd::abs, 0>},
     {"neg", 1, run_plain<neg, 0>},
@@ -95,6 +103,19 @@ constexpr Function kFunctions[] = {
     {"minimum", 2, run_plain<minimum, 0, 1>},
     {"maximum", 2, run_plain<maximum, 0, 1>},
     {"fma", 3, run_plain<multiply_add, 0, 1, 2>},
+    {"erf", 1, run_plain<math::erf, 0>},
+    {"gelu", 1, run_plain<math::gelu, 0>},
+    {"gelu_tanh", 1, run_plain<math::gelu_tanh, 0>},
+    {"softplus", 1, run_plain<math::softplus, 0>},
+    {"softsign", 1, run_plain<math::softsign, 0>},
+    {"affine", 1, run_curve<math::affine>},
+    {"clip", 1, run_curve<math::clip>},
+    {"elu", 1, run_curve<math::elu>},
+    {"hard_sigmoid", 1, run_curve<math::hard_sigmoid>},
+    {"hard_swish", 1, run_curve<math::hard_swish>},
+    {"leaky_relu", 1, run_curve<math::leaky_relu>},
+    {"scaled_tanh", 1, run_curve<math::scaled_tanh>},
+    {"thresholded_relu", 1, run_curve<math::thresholded_relu>},
 };
 
 }  // namespace
@@ -106,10 +127,14 @@ const Function& find_function(std::string_view name) {
   throw std::invalid_argument("unknown function " + std::string(name));
 }
 
-Activation::Activation(std::string_view name) {
+Activation::Activation(std::string_view name, Parameters parameters) : parameters_(parameters) {
   const Function& function = find_function(name);
   if (function.arity != 1) throw std::invalid_argument("an activation takes one operand");
   if (name != "identity") run_ = function.run;
+  if (name == "relu") ceiling_ = math::kInfinity;
+  if (name == "clip" && parameters.alpha == 0 && !std::signbit(parameters.alpha)) {
+    ceiling_ = parameters.beta;
+  }
 }
 
 }  // namespace neonrpc

@@ -7,8 +7,13 @@
 
 namespace neonrpc {
 
+// What shapes a curve, such as the slope of leaky_relu. Most functions ignore them.
+struct Parameters {
+  float alpha = 0, beta = 0;
+};
+
 // out[i] = f(in[0][i], ...) for i below `count`. `out` may be one of the inputs.
-using Elementwise = void (*)(size_t count, float* out, const float* const* in);
+using Elementwise = void (*)(size_t count, float* out, const float* const* in, Parameters);
 
 struct Function {
   std::string_view name;
@@ -23,18 +28,24 @@ const Function& find_function(std::string_view name);
 class Activation {
  public:
   Activation() = default;
-  explicit Activation(std::string_view name);
+  explicit Activation(std::string_view name, Parameters parameters = {});
 
   bool is_identity() const { return run_ == nullptr; }
+  // If so it is at_most(rectify(x), ceiling()), which a kernel can apply in its registers.
+  bool rectifies() const { return ceiling_ > 0; }
+  float ceiling() const { return ceiling_; }
+
   void operator()(float* values, size_t count) const {
-    if (run_) run_(count, values, &values);
+    if (run_) run_(count, values, &values, parameters_);
   }
   void operator()(const float* values, size_t count, float* out) const {
-    run_ ? run_(count, out, &values) : void(std::copy_n(values, count, out));
+    run_ ? run_(count, out, &values, parameters_) : void(std::copy_n(values, count, out));
   }
 
  private:
   Elementwise run_ = nullptr;
+  Parameters parameters_;
+  float ceiling_ = 0;
 };
 
 }  // namespace neonrpc

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "runtime/buffer.h"
+#include "runtime/scratch.h"
 #include "simd/simd.h"
 
 namespace neonrpc {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/gemm_tile.h"
+#include "kernels/transpose.h"
 #include "runtime/thread_pool.h"
 
 namespace neonrpc {
@@ -12,9 +13,6 @@ namespace {
 
 using namespace simd;
 
-constexpr size_t kPanel = PackedMatrix::kPanel;
-constexpr size_t kDepthBlock = 1024;       // a tile's rows of x stay in the first-level cache
-constexpr size_t kWeightBlock = 32 << 10;  // floats of weights that stay in the second
 constexpr size_t kRowBlock = 20 * kTileRows;
 
 // Few rows take more panels at once, to have enough independent sums in flight.
@@ -23,11 +21,11 @@ constexpr size_t panels_for(size_t rows) {
   return rows == 1 ? kMostPanels : std::max(rows == 2 ? 2 : 1, kTilePanels);
 }
 
-using TileKernels = std::array<void (*)(const Tile&), kMostPanels>;
+using TileKernels = std::array<void (*)(const Tiles&), kMostPanels + 1>;
 
 template <size_t kRows, size_t... kIndex>
 constexpr TileKernels kernels_by_panels(std::index_sequence<kIndex...>) {
-  return {TileSums<kRows, kIndex + 1>::multiply...};
+  return {TileSums<kRows, 1, true>::multiply, TileSums<kRows, kIndex + 1>::multiply...};
 }
 
 template <size_t... kIndex>
@@ -35,68 +33,77 @@ constexpr std::array<TileKernels, kTileRows> kernels_by_rows(std::index_sequence
   return {kernels_by_panels<kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>())...};
 }
 
-// By rows and then by panels, each less one.
+// By rows less one, and then by whole panels.
 constexpr auto kTileKernels = kernels_by_rows(std::make_index_sequence<kTileRows>());
 
-// The last panel may be narrower than the kernel, so it goes through a full-width copy.
-void multiply_ragged(Tile tile, size_t rows, size_t columns) {
-  float padded[kTileRows][kPanel] = {};
-  const Rows<float> out = tile.out;
-  if (tile.addend.data) {
-    for (size_t row = 0; row < rows; ++row) std::copy_n(tile.addend[row], columns, padded[row]);
-  }
-  tile.addend = tile.out = {padded[0], kPanel};
-  kTileKernels[rows - 1][0](tile);
-  for (size_t row = 0; row < rows; ++row) std::copy_n(padded[row], columns, out[row]);
+void advance(Tiles& tiles, size_t rows, size_t columns) {
+  tiles.panels += columns / kPanel * tiles.panel_stride;
+  tiles.x.data += rows * tiles.x.stride;
+  tiles.addend = tiles.addend.from(rows, columns);
+  tiles.residual = tiles.residual.from(rows, columns);
+  tiles.out.data = tiles.out[rows] + columns;
 }
 
-void multiply_across(Tile tile, size_t rows, size_t columns) {
-  const size_t widest = panels_for(rows);
-  while (columns >= kPanel) {
-    const size_t panels = std::min(columns / kPanel, widest);
-    kTileKernels[rows - 1][panels - 1](tile);
-    tile.panels += panels * tile.panel_stride;
-    tile.addend = tile.addend.from(0, panels * kPanel);
-    tile.out.data += panels * kPanel;
-    columns -= panels * kPanel;
+void multiply_across(Tiles tiles, size_t rows, size_t columns) {
+  for (;;) {
+    const size_t panels = std::min(columns / kPanel, panels_for(rows));
+    tiles.across = panels > 0 ? columns / (panels * kPanel) : 1;
+    tiles.columns = columns;
+    kTileKernels[rows - 1][panels](tiles);
+    const size_t done = tiles.across * panels * kPanel;
+    if (panels == 0 || done == columns) return;
+    advance(tiles, 0, done);
+    columns -= done;
   }
-  if (columns > 0) multiply_ragged(tile, rows, columns);
 }
 
-void multiply_block(const Product& product, const PackedMatrix& weights, size_t first_row,
-                    size_t rows, size_t column, size_t columns) {
-  // Tiles of nearly equal height, since a last tile of one row would run at half the speed.
-  const size_t tiles = divide_up(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+// Tiles of nearly equal height, since a last tile of one row would run at half the speed.
+void multiply_down(Tiles& tiles, size_t rows, size_t columns) {
+  if (rows <= kTileRows) return multiply_across(tiles, rows, columns);
+  const size_t count = divide_up(rows, kTileRows), height = rows / count, taller = rows % count;
+  if ((tiles.down = taller) > 0) multiply_across(tiles, height + 1, columns);
+  advance(tiles, taller * (height + 1), 0);
+  tiles.down = count - taller;
+  multiply_across(tiles, height, columns);
+}
+
+// A tile's rows of x stay in the first-level cache.
+size_t depth_block() { return processor.first_cache / (8 * sizeof(float)); }
+
+void multiply_block(const Product& product, const Matrix& weights, size_t row, size_t rows,
+                    size_t column, size_t columns) {
+  const Rows<float> out{product.out[row] + column, product.out.stride};
   size_t k = 0;
   do {
-    const size_t depth = std::min(kDepthBlock, weights.depth() - k);
-    const Rows<const float> addend = k == 0 ? product.addend : product.out;
-    for (size_t i = 0, row = first_row; i < tiles; row += height + (i++ < taller)) {
-      multiply_across(
-          {depth, weights.panel(column / kPanel) + k * kPanel, weights.panel_stride(),
-           product.x.from(row, k), addend.from(row, column), product.out.from(row, column)},
-          height + (i < taller), columns);
-    }
+    const size_t depth = std::min(depth_block(), weights.depth - k);
+    const bool last = k + depth == weights.depth;
+    Tiles tiles{1,
+                1,
+                depth,
+                columns,
+                weights.data + column / kPanel * weights.panel_stride() + k * kPanel,
+                weights.panel_stride(),
+                {product.x[row] + k, product.x.stride},
+                k == 0 ? product.addend.from(row, column) : out,
+                last ? product.residual.from(row, column) : Rows<const float>{},
+                out,
+                last ? product.activation.ceiling() : 0};
+    multiply_down(tiles, rows, columns);
     k += depth;
-  } while (k < weights.depth());
-  if (product.activation.is_identity()) return;
-  for (size_t row = first_row; row < first_row + rows; ++row) {
-    product.activation(product.out[row] + column, columns);
-  }
+  } while (k < weights.depth);
+  if (product.activation.is_identity() || product.activation.rectifies()) return;
+  if (out.stride == columns) return product.activation(out.data, rows * columns);
+  for (size_t i = 0; i < rows; ++i) product.activation(out[i], columns);
 }
 
-// Reading a weight costs about as much as four multiply-adds.
-double work_of(size_t rows, size_t depth, size_t columns) {
-  return double(std::max<size_t>(rows, 4)) * std::max<size_t>(depth, 4) * columns;
-}
-
-void multiply_row(const Product& product, Matrix weights, size_t column, size_t columns) {
-  float* out = product.out.data + column;
-  const float* x = product.x.data;
+void multiply_unpacked(const Product& product, const Matrix& weights, size_t row, size_t column,
+                       size_t columns) {
+  float* out = product.out[row] + column;
+  const float* x = product.x[row];
   if (!product.addend.data) {
     std::fill_n(out, columns, 0.0f);
   } else if (product.addend.data != product.out.data) {
-    std::copy_n(product.addend.data + column, columns, out);
+    std::copy_n(product.addend[row] + column, columns, out);
   }
   const Rows<const float> w{weights.data + column, weights.columns};
   size_t k = 0;
@@ -110,54 +117,69 @@ void multiply_row(const Product& product, Matrix weights, size_t column, size_t 
   for (; k < weights.depth; ++k) {
     map(columns, out, [x0 = splat(x[k])](F32 sum, F32 w0) { return fma(x0, w0, sum); }, out, w[k]);
   }
+  if (product.residual.data) {
+    map(columns, out, [](F32 a, F32 b) { return a + b; }, out, product.residual[row] + column);
+  }
   product.activation(out, columns);
 }
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(Rows<const float> weights, size_t depth, size_t columns)
-    : depth_(depth), columns_(columns), panels_(panel_stride() * divide_up(columns, kPanel)) {
-  if (columns == 0) return;
+void pack(const Context& context, const float* from, size_t row_stride, size_t column_stride,
+          size_t depth, size_t columns, float* out) {
+  const Rows<float> panels{out, Matrix{out, depth, columns}.panel_stride()};
+  if (columns % kPanel > 0) std::fill_n(panels[columns / kPanel], panels.stride, 0.0f);
   // Bands of rows keep both the reads and the writes within a few pages.
-  for (size_t band = 0; band < depth; band += 16) {
+  for (size_t band = 0; band < depth; band += 32) {
+    context.stop_if_cancelled();
+    const size_t rows = std::min<size_t>(32, depth - band);
     for (size_t column = 0; column < columns; column += kPanel) {
-      for (size_t k = band; k < std::min(band + 16, depth); ++k) {
-        float* to = panel(column / kPanel) + k * kPanel;
-        if (columns - column >= kPanel) {
-          std::memcpy(to, weights[k] + column, kPanel * sizeof(float));
-        } else {
-          std::fill_n(to, kPanel, 0.0f);
-          std::copy_n(weights[k] + column, columns - column, to);
-        }
+      const size_t width = std::min(kPanel, columns - column);
+      const float* corner = from + band * row_stride + column * column_stride;
+      const Rows<float> to{panels[column / kPanel] + band * kPanel, kPanel};
+      if (column_stride != 1) {
+        transpose({corner, column_stride}, width, rows, to);
+      } else if (width == kPanel) {
+        for (size_t k = 0; k < rows; ++k) copy_floats(corner + k * row_stride, kPanel, to[k]);
+      } else {
+        for (size_t k = 0; k < rows; ++k) copy_floats(corner + k * row_stride, width, to[k]);
       }
     }
   }
 }
 
-void multiply(const Context& context, const Product& product, const PackedMatrix& weights) {
-  const size_t rows = product.rows, columns = weights.columns();
+void multiply(const Context& context, const Product& product, const Matrix& weights) {
+  const size_t rows = product.rows, columns = weights.columns;
   if (rows == 0 || columns == 0) return;
-  const size_t depth = std::clamp<size_t>(weights.depth(), 32, kDepthBlock);
-  const size_t width = round_up(kWeightBlock / depth, kMostPanels * kPanel);
-  const size_t row_blocks = divide_up(rows, kRowBlock), height = divide_up(rows, row_blocks);
-  const size_t blocks = divide_up(columns, width) * row_blocks;
-  const size_t threads = threads_for(context, work_of(rows, weights.depth(), columns));
+  // Reading a weight costs about as much as four multiply-adds.
+  const size_t threads = threads_for(
+      context, double(std::max<size_t>(rows, 4)) * std::max<size_t>(weights.depth, 4) * columns);
+  if (!weights.packed) {
+    const size_t width = std::min<size_t>(round_up(columns / threads + 1, kPanel), 4096);
+    const size_t across = divide_up(columns, width);
+    return parallel_for(context, threads, rows * across, [&](size_t i) {
+      const size_t column = i % across * width;
+      multiply_unpacked(product, weights, i / across, column, std::min(width, columns - column));
+    });
+  }
+
+  // A block of weights stays in the second-level cache while the rows pass over it.
+  const size_t block_floats =
+      std::min<size_t>(processor.second_cache / 2, 128 << 10) / sizeof(float);
+  if (rows <= kRowBlock && threads == 1 && weights.floats() <= block_floats) {
+    return multiply_block(product, weights, 0, rows, 0, columns);
+  }
+  const size_t depth = std::clamp<size_t>(weights.depth, 32, depth_block());
+  const size_t width = round_up(divide_up(block_floats, depth), kMostPanels * kPanel);
+  const size_t across = divide_up(columns, width);
+  const size_t tallest = across >= threads ? kRowBlock : divide_up(rows, threads);
+  const size_t height = even_part(rows, std::min(tallest, kRowBlock));
+  const size_t down = divide_up(rows, height), blocks = across * down;
   parallel_for(context, threads, blocks, [&](size_t block) {
     if (product.backwards && threads == 1) block = blocks - 1 - block;
-    const size_t row = block % row_blocks * height, column = block / row_blocks * width;
-    if (row >= rows) return;
+    const size_t row = block % down * height, column = block / down * width;
     multiply_block(product, weights, row, std::min(height, rows - row), column,
                    std::min(width, columns - column));
-  });
-}
-
-void multiply(const Context& context, const Product& product, Matrix weights) {
-  if (product.rows == 0) return;
-  if (product.rows > 1) return multiply(context, product, PackedMatrix(weights));
-  const size_t threads = threads_for(context, work_of(1, weights.depth, weights.columns));
-  const size_t width = std::min<size_t>(round_up(weights.columns / threads + 1, kPanel), 4096);
-  parallel_for(context, threads, divide_up(weights.columns, width), [&](size_t i) {
-    multiply_row(product, weights, i * width, std::min(width, weights.columns - i * width));
   });
 }
 

@@ -3,55 +3,40 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "kernels/elementwise.h"
-#include "runtime/buffer.h"
+#include "kernels/rows.h"
 #include "runtime/context.h"
+#include "runtime/scratch.h"
 
 namespace neonrpc {
 
-// Rows that are `stride` floats apart. A stride of 0 repeats one row, as a bias does.
-template <class Float>
-struct Rows {
-  Float* data = nullptr;
-  size_t stride = 0;
+inline constexpr size_t kPanel = 16;
 
-  Float* operator[](size_t row) const { return data + row * stride; }
-  Rows from(size_t row, size_t column) const {
-    return data ? Rows{data + row * stride + column, stride} : Rows{};
-  }
-  operator Rows<const Float>() const { return {data, stride}; }
-};
-
-// Weights as the caller stores them: [depth, columns], contiguous.
+// Weights, [depth, columns]. Packed, they lie in panels of 16 columns, each contiguous and padded
+// with zeros. Row-major ones suit only a single row of x, for which packing would not pay.
 struct Matrix {
-  const float* data;
-  size_t depth, columns;
-};
+  const float* data = nullptr;
+  size_t depth = 0, columns = 0;
+  bool packed = true;
 
-// Weights in panels of 16 columns, each contiguous and padded with zeros.
-class PackedMatrix {
- public:
-  static constexpr size_t kPanel = 16;
-
-  PackedMatrix() = default;
-  PackedMatrix(Rows<const float> weights, size_t depth, size_t columns);
-  explicit PackedMatrix(Matrix weights)
-      : PackedMatrix({weights.data, weights.columns}, weights.depth, weights.columns) {}
-
-  size_t depth() const { return depth_; }
-  size_t columns() const { return columns_; }
   // An odd number of cache lines, so that panels read together do not share cache sets.
-  size_t panel_stride() const { return (depth_ | 1) * kPanel; }
-  float* panel(size_t index) const { return &panels_[index * panel_stride()]; }
-
- private:
-  size_t depth_ = 0, columns_ = 0;
-  Buffer<float> panels_;
+  size_t panel_stride() const { return (depth | 1) * kPanel; }
+  size_t floats() const {
+    return packed ? panel_stride() * divide_up(columns, kPanel) : depth * columns;
+  }
+  // Among matrices of this size that follow one another.
+  Matrix operator[](size_t index) const {
+    return {data + index * floats(), depth, columns, packed};
+  }
 };
 
-// out = activation(addend + x @ weights). The addend may be absent, or `out` itself.
+// Element (k, column) is from[k * row_stride + column * column_stride]. One of the two is 1.
+void pack(const Context& context, const float* from, size_t row_stride, size_t column_stride,
+          size_t depth, size_t columns, float* out);
+
+// out = activation(addend + x @ weights + residual). The addend may be `out` itself, and it and
+// the residual may be absent.
 struct Product {
   size_t rows;
   Rows<const float> x, addend;
@@ -59,11 +44,9 @@ struct Product {
   Activation activation{};
   // Starts from the last panel. Callers that alternate find the most recent weights still cached.
   bool backwards = false;
+  Rows<const float> residual{};
 };
 
-void multiply(const Context& context, const Product& product, const PackedMatrix& weights);
-
-// For weights that are used once: a single row reads them where they lie, and more rows pack them.
-void multiply(const Context& context, const Product& product, Matrix weights);
+void multiply(const Context& context, const Product& product, const Matrix& weights);
 
 }  // namespace neonrpc

@@ -1,4 +1,4 @@
-// The innermost loop of the matrix product: a tile of outputs that stays in registers.
+// The innermost loops of the matrix product: tiles of outputs that stay in registers.
 #pragma once
 
 #include "kernels/gemm.h"
@@ -6,65 +6,102 @@
 
 namespace neonrpc {
 
-struct Tile {
-  size_t depth;
+// A grid of equal tiles, taken a row of tiles at a time.
+struct Tiles {
+  size_t down, across, depth;
+  size_t columns;  // of a ragged tile
   const float* panels;
   size_t panel_stride;
-  Rows<const float> x, addend;
+  Rows<const float> x, addend, residual;
   Rows<float> out;
+  float ceiling;  // if positive, results are rectified up to it
 };
 
-// kRows rows by kPanels whole panels. x is read in place: packing it would only add a pass.
-template <int kRows, int kPanels>
+// kRows rows by kPanels panels; a ragged tile is part of one panel. x is read in place: packing it
+// would only add a pass.
+template <int kRows, int kPanels, bool kRagged = false>
 class TileSums {
  public:
-  [[gnu::noinline]] static void multiply(const Tile& tile) {
-    TileSums sums;
-    if (tile.addend.data) {
-      sums.each([&](simd::F32& sum, int row, size_t column) {
-        sum = simd::load(tile.addend[row] + column);
-      });
-    } else {
-      sums.each([](simd::F32& sum, int, size_t) { sum = simd::splat(0); });
+  [[gnu::noinline]] static void multiply(const Tiles& tiles) {
+    for (size_t row = 0; row < tiles.down * kRows; row += kRows) {
+      for (size_t panel = 0; panel < tiles.across * kPanels; panel += kPanels) {
+        TileSums sums;
+        sums.start(tiles, row, panel * kPanel);
+        sums.accumulate(tiles, row, panel);
+        sums.finish(tiles, row, panel * kPanel);
+      }
     }
-
-    const float* weights[kPanels];
-    NEONRPC_UNROLL
-    for (int p = 0; p < kPanels; ++p) weights[p] = tile.panels + p * tile.panel_stride;
-    const float* x[kRows];
-    NEONRPC_UNROLL
-    for (int row = 0; row < kRows; ++row) x[row] = tile.x[row];
-    for (const float* end = x[0] + tile.depth / 4 * 4; x[0] != end;) {
-      simd::Factors factors[kRows];
-      NEONRPC_UNROLL
-      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
-      sums.step(weights,
-                [&](int row, auto b, auto c) { return simd::fma_factor<0>(factors[row], b, c); });
-      sums.step(weights,
-                [&](int row, auto b, auto c) { return simd::fma_factor<1>(factors[row], b, c); });
-      sums.step(weights,
-                [&](int row, auto b, auto c) { return simd::fma_factor<2>(factors[row], b, c); });
-      sums.step(weights,
-                [&](int row, auto b, auto c) { return simd::fma_factor<3>(factors[row], b, c); });
-    }
-    _Pragma("GCC unroll 1") for (size_t k = 0; k < tile.depth % 4; ++k) {
-      sums.step(weights,
-                [&](int row, auto b, auto c) { return simd::fma(simd::splat(x[row][k]), b, c); });
-    }
-
-    const Rows<float> out = tile.out;
-    sums.each([&](simd::F32& sum, int row, size_t column) { simd::store(out[row] + column, sum); });
   }
 
  private:
-  static constexpr int kVectors = PackedMatrix::kPanel / simd::kLanes;
+  static constexpr int kVectors = kPanel / simd::kLanes;
 
-  template <class Visit>
-  NEONRPC_INLINE void each(Visit visit) {
+  NEONRPC_INLINE void start(const Tiles& tiles, size_t row, size_t column) {
+    if (tiles.addend.data) {
+      each(tiles, tiles.addend, row, column, [](simd::F32& sum, const float* at, size_t lanes) {
+        sum = simd::load_lanes<kRagged>(at, lanes);
+      });
+    } else {
+      each(tiles, tiles.out, row, column,
+           [](simd::F32& sum, float*, size_t) { sum = simd::F32{}; });
+    }
+  }
+
+  NEONRPC_INLINE void accumulate(const Tiles& tiles, size_t first_row, size_t panel) {
+    const float* weights[kPanels];
     NEONRPC_UNROLL
-    for (int row = 0; row < kRows; ++row) {
+    for (int p = 0; p < kPanels; ++p) weights[p] = tiles.panels + (panel + p) * tiles.panel_stride;
+    const float* x[kRows];
+    NEONRPC_UNROLL
+    for (int row = 0; row < kRows; ++row) x[row] = tiles.x[first_row + row];
+    for (const float* end = x[0] + tiles.depth / 4 * 4; x[0] != end;) {
+      simd::Factors factors[kRows];
       NEONRPC_UNROLL
-      for (int v = 0; v < kPanels * kVectors; ++v) visit(sums_[row][v], row, v * simd::kLanes);
+      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
+      step(weights,
+           [&](int row, auto b, auto c) { return simd::fma_factor<0>(factors[row], b, c); });
+      step(weights,
+           [&](int row, auto b, auto c) { return simd::fma_factor<1>(factors[row], b, c); });
+      step(weights,
+           [&](int row, auto b, auto c) { return simd::fma_factor<2>(factors[row], b, c); });
+      step(weights,
+           [&](int row, auto b, auto c) { return simd::fma_factor<3>(factors[row], b, c); });
+    }
+    _Pragma("GCC unroll 1") for (size_t k = 0; k < tiles.depth % 4; ++k) {
+      step(weights,
+           [&](int row, auto b, auto c) { return simd::fma(simd::splat(x[row][k]), b, c); });
+    }
+  }
+
+  NEONRPC_INLINE void finish(const Tiles& tiles, size_t row, size_t column) {
+    if (tiles.residual.data) {
+      each(tiles, tiles.residual, row, column, [](simd::F32& sum, const float* at, size_t lanes) {
+        sum += simd::load_lanes<kRagged>(at, lanes);
+      });
+    }
+    if (const float ceiling = tiles.ceiling; ceiling > 0) {
+      each(tiles, tiles.out, row, column, [=](simd::F32& sum, float*, size_t) {
+        sum = simd::at_most(simd::rectify(sum), ceiling);
+      });
+    }
+    each(tiles, tiles.out, row, column, [](simd::F32& sum, float* at, size_t lanes) {
+      simd::store_lanes<kRagged>(at, sum, lanes);
+    });
+  }
+
+  // Visits each sum with its place in `rows`, and how many of its lanes are inside the matrix.
+  template <class Float, class Visit>
+  NEONRPC_INLINE void each(const Tiles& tiles, Rows<Float> rows, size_t first_row, size_t column,
+                           Visit visit) {
+    const size_t columns = kRagged ? tiles.columns : kPanels * kPanel;
+    Float* line = rows[first_row] + column;
+    NEONRPC_UNROLL
+    for (int row = 0; row < kRows; ++row, line += rows.stride) {
+      NEONRPC_UNROLL
+      for (size_t v = 0; v < kPanels * kVectors; ++v) {
+        const size_t before = std::min(v * simd::kLanes, columns);
+        visit(sums_[row][v], line + before, std::min(columns - before, simd::kLanes));
+      }
     }
   }
 

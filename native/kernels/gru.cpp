@@ -7,11 +7,11 @@ namespace neonrpc {
 
 using namespace simd;
 
-template <class Weights>
-void GruStep::reset_before(const Context& context, const Weights* gate_weight,
-                           const Weights* state_weight, Rows<float> reset_hidden) const {
+void GruStep::reset_before(const Context& context, const Matrix& gate_weight,
+                           const Matrix& state_weight, Rows<float> reset_hidden) const {
   const size_t threads = threads_for(context, 24.0 * batch * size);
-  if (gate_weight) multiply(context, {batch, previous, gates, gates, {}, backwards}, *gate_weight);
+  if (gate_weight.data)
+    multiply(context, {batch, previous, gates, gates, {}, backwards}, gate_weight);
   parallel_for(context, threads, batch, [&](size_t row) {
     gate_activation(gates[row], 2 * size);
     map(
@@ -19,18 +19,13 @@ void GruStep::reset_before(const Context& context, const Weights* gate_weight,
         previous[row]);
   });
   const Rows<float> candidate = gates.from(0, 2 * size);
-  if (state_weight) {
-    multiply(context, {batch, reset_hidden, candidate, candidate, {}, backwards}, *state_weight);
+  if (state_weight.data) {
+    multiply(context, {batch, reset_hidden, candidate, candidate, {}, backwards}, state_weight);
   }
   parallel_for(context, threads, batch, [&](size_t row) { blend(row); });
 }
 
-template void GruStep::reset_before(const Context&, const Matrix*, const Matrix*,
-                                    Rows<float>) const;
-template void GruStep::reset_before(const Context&, const PackedMatrix*, const PackedMatrix*,
-                                    Rows<float>) const;
-
-void GruStep::reset_after(const Context& context, const PackedMatrix& weight, const float* bias,
+void GruStep::reset_after(const Context& context, const Matrix& weight, const float* bias,
                           Rows<float> products) const {
   multiply(context, {batch, previous, {bias, 0}, products, {}, backwards}, weight);
   parallel_for(context, threads_for(context, 24.0 * batch * size), batch, [&](size_t row) {

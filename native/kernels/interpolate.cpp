@@ -59,14 +59,14 @@ double Resize::table_bytes() const {
          (rules.filter == Filter::kNearest ? 0 : 12.0 * vertical.in);
 }
 
-double Resize::scratch_bytes(size_t threads) const {
-  if (rules.filter == Filter::kNearest) return table_bytes();
+double Resize::scratch_bytes() const {
+  if (rules.filter == Filter::kNearest) return 0;
   // Two-tap filters on bytes always use the ring.
   const bool down_first = goes_down_first(*this);
   const size_t span = std::min(down_first ? 2 : tap_count(vertical, rules), vertical.in);
   const double ring = 2 * (span + 1.0 + kGatherRows) * (out_row() + 64.0);
   const double rows = std::max(ring, down_first ? kGatherRows * (in_row() + 64.0) : 0);
-  return table_bytes() + sizeof(float) * threads * rows;
+  return sizeof(float) * rows;
 }
 
 }  // namespace neonrpc

@@ -5,6 +5,7 @@
 
 #include "kernels/interpolate/taps.h"
 #include "runtime/context.h"
+#include "runtime/scratch.h"
 
 namespace neonrpc {
 
@@ -18,7 +19,7 @@ struct Resize {
 
   // Upper bounds, as doubles so that an absurd request cannot overflow them.
   double table_bytes() const;
-  double scratch_bytes(size_t threads) const;  // the tables included
+  double scratch_bytes() const;  // for each thread
 };
 
 // The tables for one resize of float or uint8_t pixels. Threads may share it. Axes and rows must
@@ -28,7 +29,7 @@ class Resizer {
  public:
   static std::unique_ptr<Resizer> make(const Context& context, const Resize& resize);
   virtual ~Resizer() = default;
-  virtual void run(const Context& context, const Pixel* x, Pixel* out) const = 0;
+  virtual void run(const Context& context, const Pixel* x, Pixel* out, Scratch scratch) const = 0;
 };
 
 }  // namespace neonrpc

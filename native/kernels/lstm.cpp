@@ -7,15 +7,11 @@ namespace neonrpc {
 
 using namespace simd;
 
-template <class Weights>
-void LstmStep::run(const Context& context, const Weights* weight) const {
-  if (weight) multiply(context, {batch, previous, gates, gates, {}, backwards}, *weight);
+void LstmStep::run(const Context& context, const Matrix& weight) const {
+  if (weight.data) multiply(context, {batch, previous, gates, gates, {}, backwards}, weight);
   parallel_for(context, threads_for(context, 48.0 * batch * size), batch,
                [&](size_t row) { update(gates[row], cell[row], hidden[row]); });
 }
-
-template void LstmStep::run(const Context&, const Matrix*) const;
-template void LstmStep::run(const Context&, const PackedMatrix*) const;
 
 void LstmStep::peep(float* gate, size_t index, const float* c) const {
   const auto add = [](F32 p, F32 state, F32 g) { return fma(p, state, g); };
@@ -30,6 +26,7 @@ void LstmStep::update(float* candidate, float* c, float* h) const {
   }
   activation(candidate, size);
   gate_activation(input, (peepholes ? 2 : 3) * size);
+  if (couples_gates) map(size, forget, [](F32 i) { return 1.0f - i; }, input);
   const auto next_cell = [limit = cell_clip](F32 g, F32 i, F32 f, F32 old) {
     return at_least(at_most(fma(f, old, i * g), limit), -limit);
   };

@@ -1,7 +1,7 @@
 #include "kernels/rearrange.h"
 
 #include "kernels/gather.h"
-#include "runtime/buffer.h"
+#include "kernels/transpose.h"
 #include "runtime/thread_pool.h"
 #include "simd/levels.h"
 
@@ -10,83 +10,127 @@ namespace {
 
 using namespace simd;
 
-// Drops axes of one element and joins neighbours that are one run in memory.
-std::vector<StridedAxis> merged(const std::vector<StridedAxis>& axes) {
-  std::vector<StridedAxis> result;
-  for (const StridedAxis& axis : axes) {
-    if (axis.extent == 1) continue;
-    if (!result.empty() && result.back().stride == axis.extent * axis.stride) {
-      result.back() = {result.back().extent * axis.extent, axis.stride};
-    } else {
-      result.push_back(axis);
-    }
-  }
-  if (result.empty()) result.push_back({1, 1});
-  return result;
-}
-
-size_t offset_of(const std::vector<StridedAxis>& axes, size_t index) {
-  size_t offset = 0;
-  for (size_t i = axes.size(); i-- > 0; index /= axes[i].extent)
-    offset += index % axes[i].extent * axes[i].stride;
-  return offset;
-}
-
-template <class Element>
-void copy_elements(const Context& context, const Element* from, std::vector<StridedAxis> axes,
-                   Element* out) {
-  size_t count = 1;
-  for (const StridedAxis& axis : axes) count *= axis.extent;
-  if (count == 0) return;
-  axes = merged(axes);
-  const StridedAxis inner = axes.back();
-  axes.pop_back();
-  const size_t rows = count / inner.extent, threads = threads_for(context, 8.0 * count);
-  const size_t longest = (1 << 18) / inner.extent;
-  if (inner.stride == 1) {
-    return parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
-      for (size_t row = begin; row < end; ++row) {
-        std::copy_n(from + offset_of(axes, row), inner.extent, out + row * inner.extent);
-      }
+// Repeats part(from, to), which moves `size` elements, over the outer axes.
+template <class Element, class Part>
+Copy<Element> for_each_part(StridedAxes outer, size_t size, Part part) {
+  size_t parts = 1;
+  for (const StridedAxis& axis : outer) parts *= axis.extent;
+  const size_t longest = (1 << 18) / size;
+  return [=](const Context& context, const Element* from, Element* to) {
+    const size_t threads = threads_for(context, 8.0 * parts * size);
+    parallel_ranges(context, threads, parts, longest, [&](size_t begin, size_t end) {
+      for_each_place(outer, begin, end, [&](size_t i, size_t j) { part(from + i, to + j); });
     });
-  }
+  };
+}
 
-  // One short table serves every piece of every row; a row's last piece overlaps the one before.
+// `along` is contiguous in the source, and `inner` in the target.
+Copy<float> prepare_transposition(StridedAxes outer, StridedAxis along, StridedAxis inner) {
+  // Strips of the longer axis keep what is read and written in the first-level cache.
+  const bool tall = inner.extent > along.extent;
+  const StridedAxis cut = tall ? inner : along;
+  const size_t other = tall ? along.extent : inner.extent;
+  const size_t strip = std::clamp<size_t>(round_up(2048 / other + 1, 16), 32, 512);
+  const size_t strips = divide_up(cut.extent, strip);
+  size_t parts = strips;
+  for (const StridedAxis& axis : outer) parts *= axis.extent;
+  outer.push_back({strips, strip * cut.from, strip * cut.to});
+  return [=](const Context& context, const float* from, float* to) {
+    const size_t threads = threads_for(context, 16.0 * parts * std::min(strip, cut.extent) * other);
+    parallel_ranges(context, threads, parts, 64, [&](size_t begin, size_t end) {
+      size_t done = begin % strips * strip;
+      for_each_place(outer, begin, end, [&](size_t i, size_t j) {
+        const size_t length = std::min(strip, cut.extent - done);
+        transpose({from + i, inner.from}, tall ? length : other, tall ? other : length,
+                  {to + j, along.to});
+        done = done + length == cut.extent ? 0 : done + length;
+      });
+    });
+  };
+}
+
+// One short table serves every piece of every row; a row's last piece overlaps the one before.
+template <class Element>
+Copy<Element> prepare_gathering(StridedAxes outer, StridedAxis inner) {
   const size_t piece =
-      std::clamp<size_t>(UINT32_MAX / 4 / inner.stride, 1, std::min<size_t>(inner.extent, 256));
+      std::clamp<size_t>(UINT32_MAX / 4 / inner.from, 1, std::min<size_t>(inner.extent, 256));
   std::vector<uint32_t> sources(round_up(piece, Gather<Element>::kPerVector));
-  for (size_t i = 0; i < sources.size(); ++i)
-    sources[i] = uint32_t(std::min(i, piece - 1) * inner.stride);
-  const Gather<Element> gather(std::move(sources), (piece - 1) * inner.stride + 1);
-  parallel_ranges(context, threads, rows, longest, [&](size_t begin, size_t end) {
-    for (size_t row = begin; row < end; ++row) {
-      const Element* in = from + offset_of(axes, row);
-      for (size_t next = 0; next < inner.extent; next += piece) {
-        const size_t start = std::min(next, inner.extent - piece);
-        gather.dispatch([&](auto entry) {
-          gather_row(entry, piece, in + start * inner.stride, out + row * inner.extent + start);
-        });
-      }
+  for (size_t i = 0; i < sources.size(); ++i) {
+    sources[i] = uint32_t(std::min(i, piece - 1) * inner.from);
+  }
+  const Gather<Element> gather(std::move(sources), (piece - 1) * inner.from + 1);
+  return for_each_part<Element>(outer, inner.extent, [=](const Element* from, Element* to) {
+    for (size_t next = 0; next < inner.extent; next += piece) {
+      const size_t start = std::min(next, inner.extent - piece);
+      gather.dispatch(
+          [&](auto entry) { gather_row(entry, piece, from + start * inner.from, to + start); });
     }
   });
 }
 
 }  // namespace
 
-void copy_view(const Context& context, const float* from, std::vector<StridedAxis> axes,
-               float* out) {
-  copy_elements(context, from, std::move(axes), out);
+template <class Element>
+Copy<Element> prepare_copy(StridedAxes axes) {
+  const StridedAxis inner = axes.back();
+  axes.pop_back();
+  const size_t length = inner.extent;
+  if constexpr (std::is_same_v<Element, float>) {
+    if (inner.to == 1 && inner.from == 0) {
+      return for_each_part<float>(
+          axes, length, [=](const float* from, float* to) { fill_floats(*from, length, to); });
+    }
+    if (inner.to == 1 && inner.from == 1 && length <= 256) {
+      return for_each_part<float>(
+          axes, length, [=](const float* from, float* to) { copy_floats(from, length, to); });
+    }
+    const auto along =
+        std::find_if(axes.begin(), axes.end(), [](const auto& axis) { return axis.from == 1; });
+    // A target of few rows is gathered faster than it is transposed.
+    if (inner.to == 1 && inner.from > 1 && along != axes.end() && (inner.from > 4 || length < 16)) {
+      const StridedAxis contiguous = *along;
+      axes.erase(along);
+      return prepare_transposition(axes, contiguous, inner);
+    }
+  }
+  if (inner.to == 1 && inner.from == 1) {
+    return for_each_part<Element>(
+        axes, length, [=](const Element* from, Element* to) { std::copy_n(from, length, to); });
+  }
+  if (inner.to == 1 && inner.from > 1) return prepare_gathering<Element>(axes, inner);
+  return for_each_part<Element>(axes, length, [=](const Element* from, Element* to) {
+    for (size_t i = 0; i < length; ++i) to[i * inner.to] = from[i * inner.from];
+  });
 }
 
-void copy_view(const Context& context, const uint8_t* from, std::vector<StridedAxis> axes,
-               uint8_t* out) {
-  copy_elements(context, from, std::move(axes), out);
+template Copy<float> prepare_copy(StridedAxes);
+template Copy<uint8_t> prepare_copy(StridedAxes);
+
+void take(const Context& context, const float* x, size_t outer, size_t length, size_t inner,
+          const int32_t* indices, size_t count, float* out) {
+  const auto source = [=](size_t j) { return std::min<size_t>(uint32_t(indices[j]), length - 1); };
+  const size_t threads = threads_for(context, 8.0 * outer * count * inner);
+  const size_t longest = (1 << 18) / (count * inner);
+  parallel_ranges(context, threads, outer, longest, [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      const float* from = x + i * length * inner;
+      float* to = out + i * count * inner;
+      if (inner == 1) {
+        for (size_t j = 0; j < count; ++j) to[j] = from[source(j)];
+      } else {
+        for (size_t j = 0; j < count; ++j)
+          copy_floats(from + source(j) * inner, inner, to + j * inner);
+      }
+    }
+  });
 }
 
-void to_floats(const uint8_t* from, size_t count, float* out) {
-  size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(out + i, to_float(load_levels(from + i, kLanes)));
-  if (i < count) store_first(out + i, to_float(load_levels(from + i, count - i)), count - i);
+void to_floats(const Context& context, const uint8_t* from, size_t count, float* out) {
+  const size_t threads = threads_for(context, 4.0 * count);
+  parallel_ranges(context, threads, count, 1 << 20, [&](size_t i, size_t end) {
+    for (; i + kLanes <= end; i += kLanes) store(out + i, to_float(load_levels(from + i, kLanes)));
+    if (i < end) store_first(out + i, to_float(load_levels(from + i, end - i)), end - i);
+  });
 }
 
 }  // namespace neonrpc

@@ -1,23 +1,25 @@
-// Kernels that only move data: transposing, cropping and turning bytes into floats.
+// Kernels that only move data.
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <functional>
 
+#include "kernels/strides.h"
 #include "runtime/context.h"
 
 namespace neonrpc {
 
-struct StridedAxis {
-  size_t extent, stride;  // in elements
-};
+// Copies one view to another. The views are not empty, and the target's strides do not rise.
+template <class Element>
+using Copy = std::function<void(const Context&, const Element* from, Element* to)>;
 
-// Makes a contiguous copy of a view.
-void copy_view(const Context& context, const float* from, std::vector<StridedAxis> axes,
-               float* out);
-void copy_view(const Context& context, const uint8_t* from, std::vector<StridedAxis> axes,
-               uint8_t* out);
+template <class Element>
+Copy<Element> prepare_copy(StridedAxes axes);
 
-void to_floats(const uint8_t* from, size_t count, float* out);
+// out[i][j] = x[i][indices[j]], for x of [outer, length, inner]. An index is held within the axis.
+void take(const Context& context, const float* x, size_t outer, size_t length, size_t inner,
+          const int32_t* indices, size_t count, float* out);
+
+void to_floats(const Context& context, const uint8_t* from, size_t count, float* out);
 
 }  // namespace neonrpc

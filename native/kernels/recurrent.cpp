@@ -5,128 +5,100 @@
 #include "kernels/gru.h"
 #include "kernels/lstm.h"
 #include "runtime/thread_pool.h"
+#include "simd/simd.h"
 
 namespace neonrpc {
 namespace {
+
+using simd::copy_floats;
 
 // Inputs are projected for this many rows at once: enough for the product to run at full speed,
 // few enough for the gates to be cached when the steps read them.
 constexpr size_t kProjectedRows = 96;
 
-// Sequences are independent, so threads share out the batch and never meet between steps.
-size_t slice_length(size_t threads, size_t batch) {
-  return std::min(divide_up(batch, threads), kProjectedRows);
-}
-
-std::vector<float> copy_or_zeros(const float* values, size_t count) {
-  return values ? std::vector<float>(values, values + count) : std::vector<float>(count);
-}
-
 }  // namespace
 
-Cell::Cell(const CellWeights& weights)
-    : kind_(weights.kind),
-      reverse_(weights.reverse),
-      size_(weights.input.columns / (is_lstm() ? 4 : 3)),
-      input_(weights.input),
-      input_bias_(copy_or_zeros(weights.input_bias, weights.input.columns)),
-      hidden_bias_(copy_or_zeros(weights.hidden_bias, weights.input.columns)),
-      cell_clip_(weights.cell_clip),
-      gate_activation_(weights.gate_activation),
-      activation_(weights.activation),
-      output_activation_(weights.output_activation) {
-  if (kind_ == CellKind::kGruResetBefore) {
-    const Rows<const float> rows{weights.hidden.data, 3 * size_};
-    hidden_ = PackedMatrix(rows, size_, 2 * size_);
-    candidate_ = PackedMatrix(rows.from(0, 2 * size_), size_, size_);
-  } else {
-    hidden_ = PackedMatrix(weights.hidden);
-  }
-  // Only a reset that comes after the product sets the two biases apart.
-  if (kind_ != CellKind::kGruResetAfter) {
-    for (size_t i = 0; i < input_bias_.size(); ++i) input_bias_[i] += hidden_bias_[i];
-    hidden_bias_ = {};
-  }
-  if (weights.peepholes) peepholes_ = copy_or_zeros(weights.peepholes, 3 * size_);
-  if (weights.projection.data) projection_ = PackedMatrix(weights.projection);
+ScratchSize Cell::scratch_size() const {
+  const size_t rows = std::min(steps * batch, kProjectedRows);
+  const size_t sequences = std::min(batch, kProjectedRows);
+  return {0, sizeof(float) * (rows * (inputs + width()) + sequences * (width() + size + outputs))};
 }
 
-double Cell::scratch_bytes(size_t threads, size_t steps, size_t batch, size_t inputs, size_t size,
-                           size_t outputs) {
-  const double rows = std::min(double(steps) * batch, double(threads) * kProjectedRows);
-  const double sequences = std::min(batch, threads * kProjectedRows);
-  return sizeof(float) * (rows * (inputs + 4 * size) + sequences * (5 * size + outputs));
-}
-
-void Cell::run(const Context& context, const Sequences& sequences) const {
-  if (sequences.steps == 0 || sequences.batch == 0) return;
-  const double work =
-      double(sequences.steps) * sequences.batch * (inputs() + outputs()) * input_.columns();
-  const size_t threads = threads_for(context, work);
-  const size_t length = slice_length(threads, sequences.batch);
-  parallel_for(context, threads, divide_up(sequences.batch, length), [&](size_t i) {
-    run_slice(context, sequences, i * length, std::min(length, sequences.batch - i * length));
+// Sequences are independent, so threads share out the batch and never meet between steps.
+void Cell::run(const Context& context, const CellOperands& operands, bool parity,
+               Scratch scratch) const {
+  if (steps == 0 || operands.lengths) {  // a sequence may end before its first step
+    std::copy_n(operands.first_hidden, batch * outputs, operands.last_hidden);
+    if (is_lstm()) std::copy_n(operands.first_cell, batch * size, operands.last_cell);
+  }
+  if (steps == 0) return;
+  const size_t threads = threads_for(context, work());
+  const size_t length = std::min(divide_up(batch, threads), kProjectedRows);
+  parallel_for(context, threads, divide_up(batch, length), [&](size_t i, size_t worker) {
+    run_slice(context, operands, parity, i * length, std::min(length, batch - i * length),
+              scratch.of(worker));
   });
 }
 
-void Cell::run_slice(const Context& context, const Sequences& all, size_t first,
-                     size_t batch) const {
-  const size_t width = input_.columns(), cell_size = is_lstm() ? size_ : 0;
-  const size_t chunk = std::min(all.steps, kProjectedRows / batch);
-  const Buffer<float> memory(batch * (chunk * (width + inputs()) + width + outputs() + cell_size));
-  const Rows<float> gates{memory.data(), width}, scratch{gates[chunk * batch], width};
-  const Rows<float> hidden{scratch[batch], outputs()}, cell{hidden[batch], cell_size};
-  const Rows<float> x{cell[batch], inputs()};
-  std::copy_n(all.hidden + first * outputs(), batch * outputs(), hidden.data);
-  if (is_lstm()) std::copy_n(all.cell + first * size_, batch * size_, cell.data);
+void Cell::run_slice(const Context& context, const CellOperands& all, bool parity, size_t first,
+                     size_t count, float* scratch) const {
+  const size_t chunk = std::min(steps, kProjectedRows / count);
+  const Rows<float> gates{scratch, width()}, spare{gates[chunk * count], width()};
+  const Rows<float> hidden{spare[count], outputs}, cell{hidden[count], size};
+  const Rows<float> gathered{cell[count], inputs};
+  copy_floats(all.first_hidden + first * outputs, count * outputs, hidden.data);
+  if (is_lstm()) copy_floats(all.first_cell + first * size, count * size, cell.data);
 
-  const auto length_of = [&](size_t b) { return all.lengths ? all.lengths[first + b] : all.steps; };
-  const auto row_of = [&](size_t s, size_t b) {
-    return (reverse_ && s < length_of(b) ? length_of(b) - 1 - s : s) * all.batch + first + b;
+  const auto length_of = [&](size_t b) {
+    return all.lengths ? std::min<size_t>(uint32_t(all.lengths[first + b]), steps) : steps;
   };
-  const size_t parity = calls_.fetch_add(1, std::memory_order_relaxed);
-  for (size_t start = 0; start < all.steps; start += chunk) {
-    const size_t count = std::min(chunk, all.steps - start);
-    for (size_t s = 0; s < count; ++s) {
-      for (size_t b = 0; b < batch; ++b)
-        std::copy_n(all.x[row_of(start + s, b)], inputs(), x[s * batch + b]);
+  const auto row_of = [&](size_t s, size_t b) {
+    return (reverse && s < length_of(b) ? length_of(b) - 1 - s : s) * batch + first + b;
+  };
+  const bool in_order = !reverse && (count == batch || chunk == 1);
+  for (size_t start = 0; start < steps; start += chunk) {
+    const size_t taken = std::min(chunk, steps - start);
+    for (size_t s = 0; s < taken && !in_order; ++s) {
+      for (size_t b = 0; b < count; ++b) {
+        copy_floats(all.x[row_of(start + s, b)], inputs, gathered[s * count + b]);
+      }
     }
-    multiply(context, {count * batch, x, {input_bias_.data(), 0}, gates, {}, parity % 2 == 1},
-             input_);
+    const Rows<const float> x = in_order ? all.x.from(row_of(start, 0), 0) : gathered;
+    multiply(context, {taken * count, x, {all.bias, 0}, gates, {}, parity},
+             input_matrix(all.input));
 
-    for (size_t s = start; s < start + count; ++s) {
-      step(context, batch, gates.from((s - start) * batch, 0), hidden, cell, scratch,
+    for (size_t s = start; s < start + taken; ++s) {
+      step(context, all, count, gates.from((s - start) * count, 0), hidden, cell, spare,
            (s + parity) % 2);
       // A sequence that has ended is stepped along with the rest, and its results are dropped.
-      for (size_t b = 0; b < batch; ++b) {
+      for (size_t b = 0; b < count; ++b) {
         float* y = all.y[row_of(s, b)];
-        s < length_of(b) ? std::copy_n(hidden[b], outputs(), y) : std::fill_n(y, outputs(), 0.0f);
+        s < length_of(b) ? copy_floats(hidden[b], outputs, y) : simd::fill_floats(0, outputs, y);
         if (s + 1 != length_of(b)) continue;
-        std::copy_n(hidden[b], outputs(), all.hidden + (first + b) * outputs());
-        if (is_lstm()) std::copy_n(cell[b], size_, all.cell + (first + b) * size_);
+        copy_floats(hidden[b], outputs, all.last_hidden + (first + b) * outputs);
+        if (is_lstm()) copy_floats(cell[b], size, all.last_cell + (first + b) * size);
       }
     }
   }
 }
 
-void Cell::step(const Context& context, size_t batch, Rows<float> gates, Rows<float> hidden,
-                Rows<float> cell, Rows<float> scratch, bool backwards) const {
+void Cell::step(const Context& context, const CellOperands& all, size_t count, Rows<float> gates,
+                Rows<float> hidden, Rows<float> cell, Rows<float> spare, bool backwards) const {
   if (is_lstm()) {
-    const bool projects = projection_.columns() > 0;
-    const float* peepholes = peepholes_.empty() ? nullptr : peepholes_.data();
     LstmStep{
-        batch,      size_, gate_activation_, activation_, output_activation_,          peepholes,
-        cell_clip_, gates, hidden,           cell,        projects ? scratch : hidden, backwards}
-        .run(context, &hidden_);
-    if (projects) multiply(context, {batch, scratch, {}, hidden}, projection_);
+        count,        size,  gate_activation, activation, output_activation,           all.extra,
+        cell_clip,    gates, hidden,          cell,       all.second ? spare : hidden, backwards,
+        couples_gates}
+        .run(context, hidden_matrix(all.hidden));
+    if (all.second) multiply(context, {count, spare, {}, hidden}, second_matrix(all.second));
     return;
   }
-  const GruStep gru{batch, size_,  gate_activation_, activation_, true,
-                    gates, hidden, hidden,           backwards};
-  if (kind_ == CellKind::kGruResetAfter) {
-    gru.reset_after(context, hidden_, hidden_bias_.data(), scratch);
+  const GruStep gru{count, size,   gate_activation, activation, true,
+                    gates, hidden, hidden,          backwards};
+  if (kind == CellKind::kGruResetAfter) {
+    gru.reset_after(context, hidden_matrix(all.hidden), all.extra, spare);
   } else {
-    gru.reset_before(context, &hidden_, &candidate_, scratch);
+    gru.reset_before(context, hidden_matrix(all.hidden), second_matrix(all.second), spare);
   }
 }
 

@@ -1,61 +1,56 @@
 // One direction of one GRU or LSTM layer, over whole sequences.
 #pragma once
 
-#include <atomic>
-#include <vector>
+#include <cstdint>
 
+#include "kernels/gates.h"
 #include "kernels/gemm.h"
 
 namespace neonrpc {
 
 enum class CellKind { kGruResetBefore, kGruResetAfter, kLstm };
 
-// Gates are in the order of gru.h and lstm.h. Optional arrays are null when absent.
-struct CellWeights {
+// Gates are in the order of gru.h and lstm.h. Matrices are packed, and optional arrays are null.
+struct CellOperands {
+  Rows<const float> x;     // row step * batch + sequence
+  const float* input;      // [inputs, gates * size]
+  const float* hidden;     // [outputs, gates * size]; without the candidate if that is apart
+  const float* second;     // a reset-before GRU's candidate, or an LSTM's projection
+  const float* bias;       // added to the projected input
+  const float* extra;      // a reset-after GRU's hidden bias, or an LSTM's peepholes
+  const int32_t* lengths;  // of each sequence
+  const float *first_hidden, *first_cell;  // [batch, outputs] and [batch, size]
+  Rows<float> y;                           // as x; zero past a sequence's length
+  float *last_hidden, *last_cell;
+};
+
+struct Cell {
   CellKind kind;
-  bool reverse;
-  Matrix input, hidden;  // [inputs, gates * size] and [outputs, gates * size]
-  const float *input_bias, *hidden_bias, *peepholes;
-  Matrix projection;  // [size, outputs]
+  bool reverse, couples_gates;
+  size_t steps, batch, inputs, size, outputs;
   float cell_clip;
-  Activation gate_activation, activation, output_activation;
-};
+  GateActivation gate_activation, activation;
+  Activation output_activation;
 
-struct Sequences {
-  size_t steps, batch;
-  const size_t* lengths;  // each at most `steps`, or null
-  Rows<const float> x;    // row step * batch + sequence
-  Rows<float> y;          // the same; zero past a sequence's length
-  float *hidden, *cell;   // [batch, outputs] and [batch, size]: initial in, final out
-};
+  bool is_lstm() const { return kind == CellKind::kLstm; }
+  size_t width() const { return (is_lstm() ? 4 : 3) * size; }
+  Matrix input_matrix(const float* data = nullptr) const { return {data, inputs, width()}; }
+  Matrix hidden_matrix(const float* data = nullptr) const {
+    return {data, outputs, kind == CellKind::kGruResetBefore ? 2 * size : width()};
+  }
+  Matrix second_matrix(const float* data = nullptr) const { return {data, size, outputs}; }
+  double work() const { return double(steps) * batch * (inputs + outputs + 16) * width(); }
 
-class Cell {
- public:
-  explicit Cell(const CellWeights& weights);
-
-  bool is_lstm() const { return kind_ == CellKind::kLstm; }
-  size_t inputs() const { return input_.depth(); }
-  size_t size() const { return size_; }
-  size_t outputs() const { return hidden_.depth(); }
-
-  static double scratch_bytes(size_t threads, size_t steps, size_t batch, size_t inputs,
-                              size_t size, size_t outputs);
-  void run(const Context& context, const Sequences& sequences) const;
+  ScratchSize scratch_size() const;
+  // Callers that alternate `parity` find the most recent weights still cached.
+  void run(const Context& context, const CellOperands& operands, bool parity,
+           Scratch scratch) const;
 
  private:
-  void run_slice(const Context& context, const Sequences& sequences, size_t first,
-                 size_t batch) const;
-  void step(const Context& context, size_t batch, Rows<float> gates, Rows<float> hidden,
-            Rows<float> cell, Rows<float> scratch, bool backwards) const;
-
-  CellKind kind_;
-  bool reverse_;
-  size_t size_;
-  PackedMatrix input_, hidden_, candidate_, projection_;
-  std::vector<float> input_bias_, hidden_bias_, peepholes_;
-  float cell_clip_;
-  Activation gate_activation_, activation_, output_activation_;
-  mutable std::atomic<size_t> calls_{0};
+  void run_slice(const Context& context, const CellOperands& operands, bool parity, size_t first,
+                 size_t count, float* scratch) const;
+  void step(const Context& context, const CellOperands& operands, size_t count, Rows<float> gates,
+            Rows<float> hidden, Rows<float> cell, Rows<float> spare, bool backwards) const;
 };
 
 }  // namespace neonrpc

@@ -1,77 +1,86 @@
 #include "kernels/softmax.h"
 
 #include <algorithm>
-#include <limits>
 
-#include "kernels/elementwise.h"
-#include "runtime/buffer.h"
+#include "kernels/math/exp.h"
+#include "kernels/reduce.h"
+#include "kernels/transpose.h"
+#include "runtime/scratch.h"
 #include "runtime/thread_pool.h"
-#include "simd/simd.h"
 
 namespace neonrpc {
 namespace {
 
 using namespace simd;
 
-constexpr size_t kStrip = 256;
+constexpr size_t kStrip = kMostReducedColumns;
+// Rows up to this long are turned on their side, a batch at a time, to fill the vectors.
+constexpr size_t kShortRow = 32, kBatch = 64;
 
-float largest(const float* x, size_t count) {
-  F32 best = splat(x[0]);
-  if (count >= kLanes) best = load(x + count - kLanes);
-  for (size_t i = 0; i + kLanes <= count; i += kLanes) best = maximum(best, load(x + i));
-  // A NaN may be lost here; it still reaches the whole row through the sum.
-  float result = best[0];
-  for (size_t i = 1; i < std::min(count, kLanes); ++i) {
-    result = std::max(result, count < kLanes ? x[i] : best[i]);
-  }
-  return result;
-}
-
-// In double precision, since a row may hold millions of terms.
-double sum(const float* x, size_t count) {
-  F64 low{}, high{};
-  for (size_t i = 0; i < count; i += kLanes) {
-    const F32 terms = i + kLanes <= count ? load(x + i) : load_first(x + i, count - i);
-    low += widen_low(terms);
-    high += widen_high(terms);
-  }
-  double total = 0;
-  for (size_t i = 0; i < kLanes / 2; ++i) total += low[i] + high[i];
-  return total;
-}
-
-void softmax_row(const Activation& exp, const float* x, size_t length, float* out) {
-  map(length, out, [top = largest(x, length)](F32 value) { return value - top; }, x);
-  exp(out, length);
-  map(length, out, [total = float(sum(out, length))](F32 value) { return value / total; }, out);
-}
-
-// `width` softmaxes side by side, one in each lane.
-void softmax_columns(const Activation& exp, const float* x, size_t length, size_t stride,
-                     size_t width, float* out) {
-  float top[kStrip], total[kStrip];
-  F64 sums[2 * kStrip / kLanes];
-  const size_t vectors = divide_up(width, kLanes);
-  std::fill_n(sums, 2 * vectors, F64{});
-  std::copy_n(x, width, top);
-  for (size_t i = 1; i < length; ++i) map(width, top, maximum, top, x + i * stride);
-  for (size_t i = 0; i < length; ++i) {
-    float* row = out + i * stride;
-    map(width, row, [](F32 value, F32 most) { return value - most; }, x + i * stride, top);
-    exp(row, width);
-    for (size_t v = 0; v < vectors; ++v) {
-      const size_t left = width - v * kLanes;
-      const F32 terms =
-          left >= kLanes ? load(row + v * kLanes) : load_first(row + v * kLanes, left);
-      sums[2 * v] += widen_low(terms);
-      sums[2 * v + 1] += widen_high(terms);
+// out = exp(x - top), where top(i) gives the vector of maxima at i.
+template <class Top>
+NEONRPC_INLINE void exponentiate(const float* x, size_t count, float* out, Top top) {
+  using math::Exp;
+  constexpr size_t kGroup = Exp::kInFlight;
+  size_t i = 0;
+  for (; i + kGroup * kLanes <= count; i += kGroup * kLanes) {
+    F32 values[kGroup];
+    U32 rarest{};
+    NEONRPC_UNROLL
+    for (size_t v = 0; v < kGroup; ++v) {
+      values[v] = load(x + i + v * kLanes) - top(i + v * kLanes);
+      rarest = greater(rarest, U32(values[v]));
     }
+    // No difference is positive, so those that are rare come last as unsigned integers. A NaN that
+    // passes for common still spoils its sum, through the maximum.
+    if (any_above(rarest, math::bits_of(-86))) {
+      _Pragma("GCC unroll 1") for (F32& value : values) value = Exp::general(value);
+    } else {
+      NEONRPC_UNROLL
+      for (F32& value : values) value = Exp::common(value);
+    }
+    NEONRPC_UNROLL
+    for (size_t v = 0; v < kGroup; ++v) store(out + i + v * kLanes, values[v]);
   }
-  for (size_t v = 0; v < vectors; ++v)
-    store(total + v * kLanes, narrow(sums[2 * v], sums[2 * v + 1]));
+  for (; i < count; i += kLanes) {
+    const size_t lanes = std::min(kLanes, count - i);
+    store_first(out + i, Exp::general(load_first(x + i, lanes) - top(i)), lanes);
+  }
+}
+
+// One over the sum, or NaN if the maximum is not finite.
+F32 normaliser(F32 sum, F32 top) { return 1.0f / sum + (top - top); }
+
+void softmax_row(const float* x, size_t length, float* out) {
+  const F32 top = splat(reduce_row(Reduction::kMaximum, x, length));
+  exponentiate(x, length, out, [=](size_t) { return top; });
+  const F32 scale = normaliser(splat(reduce_row(Reduction::kSum, out, length)), top);
+  map(length, out, [=](F32 value) { return value * scale; }, out);
+}
+
+// `width` softmaxes side by side, one in each lane. `out` may be x.
+void softmax_columns(Rows<const float> x, size_t length, size_t width, Rows<float> out) {
+  float top[kStrip], scale[kStrip];
+  store(top + (width - 1) / kLanes * kLanes, F32{});
+  reduce_columns(Reduction::kMaximum, x, length, width, top);
   for (size_t i = 0; i < length; ++i) {
-    float* row = out + i * stride;
-    map(width, row, [](F32 value, F32 whole) { return value / whole; }, row, total);
+    exponentiate(x[i], width, out[i], [&](size_t column) { return load(top + column); });
+  }
+  reduce_columns(Reduction::kSum, out, length, width, scale);
+  map(width, scale, normaliser, scale, top);
+  for (size_t i = 0; i < length; ++i) {
+    map(width, out[i], [](F32 value, F32 factor) { return value * factor; }, out[i], scale);
+  }
+}
+
+void softmax_short_rows(const float* x, size_t rows, size_t length, float* out) {
+  alignas(kCacheLine) float memory[kShortRow * kBatch];
+  const Rows<float> turned{memory, kBatch};
+  for (size_t row = 0; row < rows; row += kBatch) {
+    const size_t count = std::min(kBatch, rows - row);
+    transpose({x + row * length, length}, count, length, turned);
+    softmax_columns(turned, length, count, turned);
+    transpose(turned, length, count, {out + row * length, length});
   }
 }
 
@@ -79,19 +88,20 @@ void softmax_columns(const Activation& exp, const float* x, size_t length, size_
 
 void softmax(const Context& context, const float* x, size_t outer, size_t length, size_t inner,
              float* out) {
-  if (length == 0 || inner == 0) return;
-  const Activation exp("exp");
   const size_t strips = divide_up(inner, kStrip);
   const size_t threads = threads_for(context, 24.0 * outer * length * inner);
   const size_t longest = (1 << 18) / (length * std::min(inner, kStrip));
   parallel_ranges(context, threads, outer * strips, longest, [&](size_t begin, size_t end) {
+    if (inner == 1 && length <= kShortRow) {
+      return softmax_short_rows(x + begin * length, end - begin, length, out + begin * length);
+    }
     for (size_t i = begin; i < end; ++i) {
       const size_t column = i % strips * kStrip, start = i / strips * length * inner + column;
       if (inner == 1) {
-        softmax_row(exp, x + start, length, out + start);
+        softmax_row(x + start, length, out + start);
       } else {
-        softmax_columns(exp, x + start, length, inner, std::min(kStrip, inner - column),
-                        out + start);
+        softmax_columns({x + start, inner}, length, std::min(kStrip, inner - column),
+                        {out + start, inner});
       }
     }
   });

@@ -1,5 +1,7 @@
 #include "kernels/transpose.h"
 
+#include <algorithm>
+
 #include "simd/simd.h"
 
 namespace neonrpc {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/rows.h"
 
 namespace neonrpc {
 

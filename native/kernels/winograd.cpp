@@ -4,6 +4,7 @@
 
 #include "kernels/transpose.h"
 #include "kernels/winograd_transforms.h"
+#include "runtime/scratch.h"
 #include "runtime/thread_pool.h"
 
 namespace neonrpc {

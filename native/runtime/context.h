@@ -7,6 +7,8 @@
 #include <optional>
 #include <stdexcept>
 
+#include "runtime/processor.h"
+
 namespace neonrpc {
 
 struct Cancelled : std::runtime_error {
@@ -25,6 +27,10 @@ class Context {
 
   size_t threads() const { return threads_; }
 
+  // The least work that repays another thread. It is far less once they are kept awake.
+  double work_per_thread() const { return processor.waking_work / (keeps_awake_ ? 16 : 1); }
+  void keep_threads_awake() { keeps_awake_ = true; }
+
   // Safe from any thread.
   void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
@@ -40,6 +46,7 @@ class Context {
   using Clock = std::chrono::steady_clock;
 
   size_t threads_;
+  bool keeps_awake_ = false;
   const Context* whole_ = nullptr;
   std::optional<std::chrono::time_point<Clock, std::chrono::duration<double, std::nano>>> deadline_;
   std::atomic<bool> cancelled_{false};

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "runtime/buffer.h"
+#include "runtime/scratch.h"
 
 namespace neonrpc {
 

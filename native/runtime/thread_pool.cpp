@@ -10,15 +10,10 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/float_mode.h"
+
 namespace neonrpc {
 namespace {
-
-// Each thread must get several times the work that waking it costs.
-#if defined(__x86_64__)
-constexpr double kWorkPerThread = 4 << 20;
-#else
-constexpr double kWorkPerThread = 1 << 19;
-#endif
 
 // Long enough to bridge the phases of one kernel, short enough to leave the cores to gRPC.
 constexpr std::chrono::microseconds kSpin{100};
@@ -42,20 +37,21 @@ std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
 struct Job {
   const Context& context;
   size_t tasks;
-  void (*run)(const void*, size_t);
+  RunTask run;
   const void* closure;
-  std::atomic<size_t> taken{0}, front{0}, back{0};
+  std::atomic<size_t> taken{0}, front{0}, back{0}, workers{1};
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
 
   // The caller works from the front and helpers from the back, so that from one job to the next a
   // thread tends to meet the data that is already in its cache.
   void work(bool from_front) {
+    const size_t worker = from_front ? 0 : workers++;
     inside_task = true;
     try {
       while (!failed && taken++ < tasks) {
         context.stop_if_cancelled();
-        run(closure, from_front ? front++ : tasks - ++back);
+        run(closure, from_front ? front++ : tasks - ++back, worker);
       }
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
@@ -64,6 +60,11 @@ struct Job {
   }
 };
 
+// - One job at a time owns the pool, by `taken_`. No caller ever waits for another's job.
+// - A helper joins only by taking a vacancy under the mutex, and closes them all when it leaves, so
+//   it joins a job at most once and worker numbers stay below the job's threads.
+// - The job lives on its caller's stack. The caller closes the vacancies and then waits for
+//   `working_` to reach 0, after which no helper can reach the job.
 class Pool {
  public:
   void run(Job& job, size_t helpers) {
@@ -99,6 +100,7 @@ class Pool {
   }
 
   void help() {
+    const StandardFloatMode mode;  // a thread starts with the mode of the one that made it
     const auto wanted = [&] { return vacancies_ > 0; };
     for (;;) {
       spin_until(wanted);
@@ -136,11 +138,11 @@ Pool& pool() {
 
 size_t threads_for(const Context& context, double work) {
   if (context.threads() == 1 || inside_task) return 1;
-  return size_t(std::clamp(work / kWorkPerThread, 1.0, double(context.threads())));
+  return size_t(std::clamp(work / context.work_per_thread(), 1.0, double(context.threads())));
 }
 
-void run_on_pool(const Context& context, size_t threads, size_t tasks,
-                 void (*run)(const void*, size_t), const void* closure) {
+void run_on_pool(const Context& context, size_t threads, size_t tasks, RunTask run,
+                 const void* closure) {
   Job job{context, tasks, run, closure};
   pool().run(job, std::min(threads, tasks) - 1);
   if (job.error) std::rethrow_exception(job.error);

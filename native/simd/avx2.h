@@ -30,6 +30,17 @@ inline F32 minimum(F32 a, F32 b) { return _mm256_or_ps(_mm256_min_ps(a, b), _mm2
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
 inline F32 at_most(F32 x, float limit) { return _mm256_min_ps(splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return _mm256_max_ps(splat(limit), x); }
+inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
+
+inline __m256i first_lanes(size_t count) {
+  return __m256i(I32{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count));
+}
+inline F32 load_first(const float* from, size_t count) {
+  return _mm256_maskload_ps(from, first_lanes(count));
+}
+inline void store_first(float* to, F32 value, size_t count) {
+  _mm256_maskstore_ps(to, first_lanes(count), value);
+}
 
 inline F32 select(I32 mask, F32 a, F32 b) { return _mm256_blendv_ps(b, a, F32(mask)); }
 inline U32 greater(U32 a, U32 b) { return U32(_mm256_max_epu32(__m256i(a), __m256i(b))); }

@@ -37,6 +37,7 @@ inline F32 minimum(F32 a, F32 b) { return _mm512_or_ps(_mm512_min_ps(a, b), _mm5
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
 inline F32 at_most(F32 x, float limit) { return _mm512_min_ps(splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return _mm512_max_ps(splat(limit), x); }
+inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
 inline U32 greater(U32 a, U32 b) { return U32(_mm512_max_epu32(__m512i(a), __m512i(b))); }
 
 inline F32 select(I32 mask, F32 a, F32 b) { return mask ? a : b; }

@@ -28,6 +28,20 @@ inline F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
 inline F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
 inline F32 at_most(F32 x, float limit) { return vminq_f32(x, splat(limit)); }
 inline F32 at_least(F32 x, float limit) { return vmaxq_f32(x, splat(limit)); }
+inline F32 rectify(F32 x) { return vmaxq_f32(x, splat(0)); }
+
+inline F32 load_first(const float* from, size_t count) {
+  if (count == 4) return vld1q_f32(from);
+  if (count < 2) return count == 1 ? vld1q_lane_f32(from, splat(0), 0) : splat(0);
+  const F32 pair = vcombine_f32(vld1_f32(from), vdup_n_f32(0));
+  return count == 3 ? vld1q_lane_f32(from + 2, pair, 2) : pair;
+}
+inline void store_first(float* to, F32 value, size_t count) {
+  if (count == 4) return vst1q_f32(to, value);
+  if (count >= 2) vst1_f32(to, vget_low_f32(value));
+  if (count == 3) vst1q_lane_f32(to + 2, value, 2);
+  if (count == 1) vst1q_lane_f32(to, value, 0);
+}
 
 inline F32 select(I32 mask, F32 a, F32 b) { return vbslq_f32(vreinterpretq_u32_s32(mask), a, b); }
 inline F32 copy_sign(F32 x, F32 sign) { return vbslq_f32(vdupq_n_u32(1u << 31), sign, x); }

@@ -51,6 +51,7 @@ inline F32 minimum(F32 a, F32 b) {
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
 inline F32 at_most(F32 x, float limit) { return select(x > limit, splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return select(x < limit, splat(limit), x); }
+inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
 
 inline F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
 inline I32 round_to_int(F32 x) {

@@ -7,6 +7,7 @@
 //   fma(a, b, c)           a*b + c, rounded once
 //   minimum, maximum       pass NaN on from either side, and put -0 below +0
 //   at_most, at_least      clamp to a nonzero constant, and pass NaN on
+//   rectify                maximum(x, +0)
 //   round_to_int           to nearest, ties to even; only for values that fit
 //   widen_low, widen_high  the first and the second half of the lanes, at twice the width
 //   narrow                 the reverse; integers saturate
@@ -59,6 +60,30 @@ Vector load_first(const Element* from, size_t count) {
 template <class Vector, class Element>
 void store_first(Element* to, Vector value, size_t count) {
   std::memcpy(to, &value, count * sizeof(Element));
+}
+
+// A whole vector, or with kPartial only the first `count` lanes.
+template <bool kPartial>
+NEONRPC_INLINE F32 load_lanes(const float* from, size_t count) {
+  return kPartial ? load_first(from, count) : load(from);
+}
+
+template <bool kPartial>
+NEONRPC_INLINE void store_lanes(float* to, F32 value, size_t count) {
+  kPartial ? store_first(to, value, count) : store(to, value);
+}
+
+// For runs too short to be worth a call to the C library. They must not overlap.
+NEONRPC_INLINE void copy_floats(const float* from, size_t count, float* to) {
+  if (count < kLanes) return store_first(to, load_first(from, count), count);
+  for (size_t i = 0; i + kLanes < count; i += kLanes) store(to + i, load(from + i));
+  store(to + count - kLanes, load(from + count - kLanes));
+}
+
+NEONRPC_INLINE void fill_floats(float value, size_t count, float* to) {
+  if (count < kLanes) return store_first(to, splat(value), count);
+  for (size_t i = 0; i + kLanes < count; i += kLanes) store(to + i, splat(value));
+  store(to + count - kLanes, splat(value));
 }
 
 // out[i] = function(in[i]...), for a function of vectors. `out` may be one of the inputs.

@@ -5,9 +5,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, TypeAlias
 
-from neonrpc import InvalidArgument
+from neonrpc._contract.errors import InvalidArgument
+
+from . import machine
 
 Context: TypeAlias = Any  # native.Context: a call's threads, deadline and cancellation
+Step: TypeAlias = Any  # native.Step: a kernel with its shapes and options fixed
 
 
 def _load(name: str) -> Any:
@@ -32,3 +35,4 @@ def _choose() -> Any:
 
 native: Any = _choose()
 uses_avx512 = native.__spec__.name.endswith("avx512")
+native.set_processor(*machine.processor())

@@ -1,15 +1,15 @@
 """The image's entry point: the `neonrpc` command with a container's defaults, or `health`."""
 
 import os
+import runpy
 import sys
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from neonrpc import Error, _cli
-from neonrpc._address import Address
-from neonrpc._cli.serve import read_settings
-from neonrpc._credentials import SERVER, CertificateFolder
+from neonrpc._contract.errors import Error
+from neonrpc._wire.address import DEFAULT_LISTEN, Address, read_listen
+from neonrpc._wire.credentials import SERVER, CertificateFolder
 
 # The image has no such folder, so it exists only when somebody mounts one.
 _CERTS = "/certs"
@@ -18,14 +18,14 @@ _OWN_ADDRESSES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def _channel() -> grpc.Channel:
     """To the server that this environment's variables describe."""
-    settings = read_settings({})
-    listen = settings["listen"]
+    listen = read_listen("NEONRPC_LISTEN", os.environ.get("NEONRPC_LISTEN") or DEFAULT_LISTEN)
+    tls_dir = os.environ.get("NEONRPC_TLS_DIR")
     if isinstance(listen, Address):
         listen = listen._replace(host=_OWN_ADDRESSES.get(listen.host, listen.host))
     options = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "localhost")]
-    if settings["tls-dir"] is None:
+    if not tls_dir:
         return grpc.insecure_channel(str(listen), options)
-    folder = CertificateFolder(settings["tls-dir"])
+    folder = CertificateFolder(tls_dir)
     credentials = grpc.ssl_channel_credentials(folder.authority(), *folder.identity(SERVER))
     return grpc.secure_channel(str(listen), credentials, options)
 
@@ -48,7 +48,9 @@ def main(arguments: list[str]) -> int | str | None:
     if arguments == ["health"]:
         return _complaint()
     has_command = arguments and not arguments[0].startswith("-")
-    return _cli.main(arguments if has_command else ["serve", *arguments])
+    sys.argv[1:] = arguments if has_command else ["serve", *arguments]
+    runpy.run_module("neonrpc", run_name="__main__")  # the command, which exits by itself
+    return None
 
 
 if __name__ == "__main__":

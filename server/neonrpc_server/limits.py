@@ -2,13 +2,14 @@
 
 from dataclasses import asdict, dataclass, field
 
-from neonrpc import LimitExceeded
-from neonrpc._sizes import format_size
-from neonrpc._tensors import MAX_RANK
+from neonrpc._contract.errors import LimitExceeded
+from neonrpc._contract.graph import MAX_NODES
+from neonrpc._contract.requests import MAX_LENGTHS
+from neonrpc._contract.sizes import format_size
+from neonrpc._contract.tensors import MAX_RANK
 
 from . import machine
 
-MAX_AXIS = 2**31 - 1
 MAX_BENCH_SECONDS = 10
 MAX_CHAIN_LAYERS = 64
 MAX_EXPRESSION_LENGTH = 4096
@@ -21,6 +22,7 @@ class Limits:
     memory_budget_bytes: int = field(default_factory=lambda: machine.usable_memory() // 2)
     max_tensor_bytes: int = 256 << 20
     max_calls: int = 16
+    max_transfers: int = 64
     max_waiting: int = 64
     max_wait_seconds: int = 10
     max_streams: int = 32
@@ -45,6 +47,8 @@ class Limits:
         return asdict(self) | {
             "max_rank": MAX_RANK,
             "max_chain_layers": MAX_CHAIN_LAYERS,
+            "max_graph_nodes": MAX_NODES,
+            "max_lengths": MAX_LENGTHS,
             "max_expression_length": MAX_EXPRESSION_LENGTH,
             "max_expression_depth": MAX_EXPRESSION_DEPTH,
             "max_bench_seconds": MAX_BENCH_SECONDS,

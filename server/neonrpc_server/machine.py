@@ -6,17 +6,28 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-# Linux gives only a part number for ARM cores. These are the ones in Pis and Jetsons.
+
+class Processor(NamedTuple):
+    """What sizes the kernels' blocks. No result depends on it."""
+
+    first_cache: int  # bytes of data cache
+    second_cache: int  # one core's share
+    waking_work: int  # multiply-adds that repay waking a thread
+
+
+# Linux gives only a part number for ARM cores, and on some boards no cache sizes. These are the
+# ones in Pis and Jetsons, each with its first cache and its share of the second, in KiB.
 _ARM_CORES = {
-    "0xd03": "Cortex-A53",
-    "0xd07": "Cortex-A57",
-    "0xd08": "Cortex-A72",
-    "0xd0b": "Cortex-A76",
-    "0xd0c": "Neoverse-N1",
-    "0xd42": "Cortex-A78AE",
-    "0x003": "Denver 2",
-    "0x004": "Carmel",
+    "0xd03": ("Cortex-A53", 32, 128),
+    "0xd07": ("Cortex-A57", 32, 512),
+    "0xd08": ("Cortex-A72", 32, 256),
+    "0xd0b": ("Cortex-A76", 64, 512),
+    "0xd0c": ("Neoverse-N1", 64, 1024),
+    "0xd42": ("Cortex-A78AE", 64, 256),
+    "0x003": ("Denver 2", 64, 1024),
+    "0x004": ("Carmel", 64, 1024),
 }
 
 
@@ -28,13 +39,44 @@ def read_text(path: Path) -> str:
         return ""
 
 
+def _cpu_fields(root: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(.+?)\s*: (.*)$", read_text(root / "proc/cpuinfo"), re.MULTILINE))
+
+
 def cpu_name(root: Path = Path("/")) -> str:
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", read_text(root / "proc/cpuinfo"), re.MULTILINE))
-    core = (
-        _ARM_CORES.get(fields.get("CPU part", "")) or fields.get("model name") or platform.machine()
-    )
+    fields = _cpu_fields(root)
+    known = _ARM_CORES.get(fields.get("CPU part", ""))
+    core = known[0] if known else fields.get("model name") or platform.machine()
     board = fields.get("Model") or read_text(root / "proc/device-tree/model")
     return f"{core} ({board})" if board else core
+
+
+def _listed_caches(root: Path) -> dict[str, int]:
+    """One core's share of each level of data cache, in KiB."""
+
+    def count(path: Path) -> int:
+        return int(read_text(path).replace(",", "") or "1", 16).bit_count() or 1
+
+    cpu = root / "sys/devices/system/cpu/cpu0"
+    siblings = count(cpu / "topology/thread_siblings")
+    return {
+        read_text(cache / "level"): int(size[1])
+        // max(count(cache / "shared_cpu_map") // siblings, 1)
+        for cache in cpu.glob("cache/index*")
+        if read_text(cache / "type") != "Instruction"
+        and (size := re.fullmatch(r"(\d+)K", read_text(cache / "size")))
+    }
+
+
+def processor(root: Path = Path("/")) -> Processor:
+    if known := _ARM_CORES.get(_cpu_fields(root).get("CPU part", "")):
+        _, first, second = known
+    else:
+        caches = _listed_caches(root)
+        first, second = max(caches.get("1", 32), 8), max(caches.get("2", 256), 64)
+    # A wake takes about as long everywhere, so it is worth more work on a larger core.
+    speed = 8 if platform.machine() == "x86_64" else 2 if first >= 64 else 1
+    return Processor(first << 10, second << 10, speed << 19)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

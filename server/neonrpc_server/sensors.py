@@ -3,6 +3,8 @@
 from itertools import chain
 from pathlib import Path
 
+from neonrpc._contract.results import Conditions
+
 from .machine import read_text
 
 # The low bits of the Raspberry Pi firmware's get_throttled: conditions that hold now.
@@ -20,15 +22,14 @@ class Sensors:
     def __init__(self, sysfs: Path) -> None:
         self._sysfs = sysfs
 
-    def conditions(self) -> dict[str, float | str | None]:
-        """The fields of a Conditions message."""
+    def conditions(self) -> Conditions:
         flags = self.throttling()
         reasons = ", ".join(reason for reason, holds in flags.items() if holds)
-        return {
-            "celsius": max(self.temperatures().values(), default=None),
-            "hertz": max(self.frequencies().values(), default=None),
-            "throttling": (reasons or "none") if flags else None,
-        }
+        return Conditions(
+            max(self.temperatures().values(), default=None),
+            max(self.frequencies().values(), default=None),
+            (reasons or "none") if flags else None,
+        )
 
     def temperatures(self) -> dict[str, float]:
         """In degrees Celsius, by zone."""

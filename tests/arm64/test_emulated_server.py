@@ -10,7 +10,7 @@ import pytest
 import neonrpc
 from arrays import assert_close, assert_same_bits
 from neonrpc._cli import demo
-from neonrpc_server.operators.functions import ARITY
+from neonrpc._contract.functions import ARITY
 from servers import Server
 
 ROOT = Path(__file__).parents[2]

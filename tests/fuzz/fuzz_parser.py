@@ -9,7 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["neonrpc_server.operators"]):
     import neonrpc
-    from neonrpc_server.operators.functions import ARITY
+    from neonrpc._contract.functions import ARITY
     from neonrpc_server.operators.parser import Apply, parse
 
 DEVICE = neonrpc.local(threads=1)

@@ -5,8 +5,8 @@ import pytest
 
 import neonrpc
 from arrays import EDGES, assert_same_bits
+from neonrpc._contract.functions import ARITY
 from neonrpc._verify.reference import FUNCTIONS, ulp_error, wide
-from neonrpc_server.operators.functions import ARITY
 
 MAGNITUDES = [
     0,

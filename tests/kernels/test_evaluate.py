@@ -3,7 +3,7 @@ import pytest
 
 import neonrpc
 from arrays import assert_same_bits
-from neonrpc_server.operators.functions import ARITY
+from neonrpc._contract.functions import ARITY
 
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 

@@ -147,9 +147,9 @@ def test_a_stack_is_its_layers_in_turn(device, random, layers, sides):
         ),
         (
             lambda w: neonrpc.LSTM.from_keras(
-                [np.ones((2, 4)), np.ones((1, 4))], recurrent_activation="hard_sigmoid"
+                [np.ones((2, 4)), np.ones((1, 4))], recurrent_activation="mish"
             ),
-            "hard_sigmoid",
+            "mish",
         ),
         (
             lambda w: neonrpc.GRU(

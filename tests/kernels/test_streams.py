@@ -81,7 +81,6 @@ def test_models_that_cannot_stream(device, random):
     for layer, message in [
         (both_ways, "bidirectional"),
         (random.gru(1, 1, direction="reverse"), "reverse"),
-        (neonrpc.Softmax(), "no recurrent layer"),
     ]:
         with pytest.raises(neonrpc.InvalidArgument, match=message):
             device.load(layer).stream()
@@ -93,3 +92,13 @@ def test_models_that_cannot_stream(device, random):
 def test_a_state_with_a_part_left_out_reads_back_whole(device, random):
     with device.load(random.lstm(3, 4)).stream((random(1, 5, 4), None)) as stream:
         assert_same_bits(stream.state[1], np.zeros((1, 5, 4), np.float32))
+
+
+def test_a_model_without_state_steps_as_it_is_called(device, random):
+    model, frames = device.load(neonrpc.Softmax(axis=0)), random(3, 5, 2)
+    with model.stream() as stream:
+        assert_same_bits(stream.step(frames[0]), model(frames[0]))
+        assert_same_bits(stream.feed(frames), np.stack([model(frame) for frame in frames]))
+        assert stream.feed(frames[:0]).shape == (0, 5, 2)
+    with pytest.raises(neonrpc.InvalidArgument, match="no recurrent layer"):
+        model.stream(frames)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -61,12 +62,19 @@ void helpers_take_part() {
   });
 }
 
+void workers_do_not_share_scratch(size_t threads) {
+  std::vector<size_t> scratch(threads);
+  parallel_for(Context(threads), threads, 200, [&](size_t, size_t worker) { ++scratch.at(worker); });
+  expect(std::accumulate(scratch.begin(), scratch.end(), size_t(0)) == 200, "workers have their own");
+}
+
 void call_repeatedly() {
   for (size_t round = 0; round < 400; ++round) {
     const size_t threads = 1 + round % 5;
     each_task_runs_once(threads, round);
     a_failure_reaches_the_caller(threads, round);
     another_thread_cancels(threads);
+    workers_do_not_share_scratch(threads);
     // Long enough for the helpers to stop spinning and sleep.
     if (round % 16 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }

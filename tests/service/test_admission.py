@@ -94,11 +94,12 @@ def test_a_full_queue_is_overloaded_but_streams_and_health_go_on(small, random):
     with small.channel() as channel, small.connect() as device, ExitStack() as stack:
         limits = device.info().limits
         stream = stack.enter_context(device.load(random.gru(3, 4)).stream())
-        for _ in range(limits["max_calls"] + limits["max_waiting"]):
+        for _ in range(limits["max_transfers"] + limits["max_waiting"]):
             stack.enter_context(Upload(channel, 1024))
         wait_for(lambda: small.metric("calls_waiting") == limits["max_waiting"])
         with pytest.raises(neonrpc.Overloaded, match="queue is full"):
-            device.neg(1)
+            device.neg(floats(2 * MIB))
+        assert device.neg(1) == -1
         assert stream.step(random(3)).shape == (4,)
         assert small.health() == SERVING
 

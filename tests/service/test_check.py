@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from neonrpc._cli import main
-from neonrpc_server.operators.functions import ARITY
+from neonrpc._contract.functions import ARITY
 from servers import Server, free_port
 
 # A real server, whose answers to one kind of call are spoiled on their way out.
@@ -12,17 +12,20 @@ WRONG_SERVER = """
 from dataclasses import replace
 import numpy as np
 from neonrpc._cli import main
-from neonrpc_server.operators import KERNELS
+from neonrpc._contract.results import Result
+from neonrpc_server.engine.engine import Engine
 
-right = KERNELS[{kernel!r}]
+right = Engine.plan
 
-def wrong(threads, **fields):
-    plan = right(threads, **fields)
-    if fields.get("function") != {function!r}:
-        return plan
-    return replace(plan, run=lambda context: [np.asarray({spoil}) for y in plan.run(context)])
+def wrong(engine, request, *more):
+    job = right(engine, request, *more)
+    kind = type(request).__name__.lower(), getattr(request, "function", None)
+    if kind != ({kernel!r}, {function!r}):
+        return job
+    spoiled = lambda *given: Result([np.asarray({spoil}) for y in job.run(*given).outputs])
+    return replace(job, run=spoiled)
 
-KERNELS[{kernel!r}] = wrong
+Engine.plan = wrong
 main(["serve"])
 """
 

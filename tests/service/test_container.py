@@ -15,6 +15,9 @@ def test_only_a_certificate_folder_opens_the_lan(mounted, listen, tmp_path, monk
         certs.mkdir()
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(container, "_CERTS", str(certs))
-    monkeypatch.setattr(container._cli, "main", lambda arguments: read_settings({}))
-    settings = container.main(["serve"])
+    monkeypatch.setattr("sys.argv", ["neonrpc"])
+    monkeypatch.setattr("neonrpc._cli.main", lambda: read_settings({}))
+    with pytest.raises(SystemExit) as ended:
+        container.main(["serve"])
+    settings = ended.value.code
     assert (str(settings["listen"]), settings["tls-dir"] is not None) == (listen, mounted)

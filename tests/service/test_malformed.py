@@ -4,9 +4,10 @@ import grpc
 import numpy as np
 import pytest
 
+from neonrpc._contract.requests import Feed, ReadState, Reset
 from neonrpc._wire.methods import CALLS, messages
 from raw import neg_header, streamed, tensor, unary
-from samples import build, valid_requests
+from samples import as_message, as_part, nested, valid_requests
 from servers import Server, wait_for
 
 CLEAR = {"INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "NOT_FOUND", "OUT_OF_RANGE"}
@@ -21,14 +22,6 @@ def target():
         yield channel
         wait_for(server.is_idle)
         assert '"error"' not in server.log
-
-
-def nested(message):
-    yield message
-    for field, value in message.ListFields():
-        if field.message_type:
-            for item in value if field.is_repeated else [value]:
-                yield from nested(item)
 
 
 def spoil(message, random):
@@ -85,11 +78,11 @@ def outcome(call, *arguments):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_spoiled_calls(target, random, name):
-    rpc, message_class = CALLS[name]
-    assert outcome(unary, target, rpc, build(message_class, valid_requests(random)[name])) == "OK"
+    rpc, _ = CALLS[name]
+    assert outcome(unary, target, rpc, as_message(valid_requests(random)[name])) == "OK"
     seen = set()
     for _ in range(250):
-        request = build(message_class, valid_requests(random)[name])
+        request = as_message(valid_requests(random)[name])
         for _ in range(random.between(1, 3)):
             spoil(request, random)
         if random.between(0, 3):
@@ -106,13 +99,13 @@ def test_spoiled_streams(target, random):
     for _ in range(250):
         opening = valid_requests(random)["open"]
         parts = [
-            {"open": opening},
-            {"feed": {"x": random(2, 2, 3)}},
-            {"read_state": {}},
-            {"reset": {"state": opening["state"]}},
-            {"feed": {"x": random(1, 2, 3)}},
+            opening,
+            Feed(random(2, 2, 3)),
+            ReadState(),
+            Reset(opening.state),
+            Feed(random(1, 2, 3)),
         ]
-        requests = [build(messages.StreamRequest, part) for part in parts]
+        requests = list(map(as_part, parts))
         spoil(random.pick(*requests), random)
         seen.add(outcome(streamed, target, "Stream", requests))
     assert {"OK", "INVALID_ARGUMENT"} <= seen

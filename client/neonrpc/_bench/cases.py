@@ -8,20 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._contract.errors import LimitExceeded
+from .._contract.requests import Bench, Kernel
+from .._contract.sizes import format_size
+from .._contract.tensors import Array
 from .._device import Device
-from .._errors import LimitExceeded
 from .._kernels import Kernels
 from .._layers.feedforward import Conv2d, Dense
 from .._layers.layer import Layer
 from .._layers.recurrent import GRU, LSTM
 from .._report import Report, make_report
-from .._sizes import format_size
-from .._tensors import Array
-from .._transport import Fields
 from .._verify.reference import FUNCTIONS
 
-Request = tuple[str, Fields]
-Call = Request | tuple[Layer, Array]
+Call = Kernel | tuple[Layer, Array]
 
 
 class Case(NamedTuple):
@@ -29,19 +28,20 @@ class Case(NamedTuple):
     make: Callable[[], Call]
 
     def measure(self, device: Device, seconds: float, threads: int | None) -> Report:
-        subject, given = self.make()
-        if isinstance(subject, Layer):
-            return device.load(subject).bench(given, seconds=seconds, threads=threads)  # type: ignore[arg-type]
-        transport, settings = device._transport, device._settings
-        benchmark = transport.bench(settings, {subject: given}, seconds, threads)
-        return make_report(device.info(), benchmark, partial(device._several, subject, given))  # type: ignore[arg-type]
+        call = self.make()
+        if isinstance(call, tuple):
+            layer, x = call
+            with device.load(layer) as model:
+                return model.bench(x, seconds=seconds, threads=threads)
+        benchmark = device._transport.bench(device._settings, Bench(call, seconds, threads))
+        return make_report(device.info(), benchmark, partial(device._several, call))
 
 
-class _Requests(Kernels[Request, Request]):
+class _Requests(Kernels[Kernel, Kernel]):
     """A device that only tells what it would have sent."""
 
-    def _one(self, kernel: str, fields: Fields) -> Request:
-        return kernel, fields
+    def _one(self, request: Kernel) -> Kernel:
+        return request
 
     _several = _one
 

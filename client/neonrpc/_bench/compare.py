@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from .._contract.errors import InvalidArgument
 from .._display import describe, duration, table
-from .._errors import InvalidArgument
 from .._extras import import_extra
 from .._report import Measurement, Report, read_report
 

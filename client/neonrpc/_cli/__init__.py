@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .._errors import Error, InvalidArgument
-from .._version import __version__
+from .._contract.errors import Error, InvalidArgument
+from .._contract.version import __version__
 from . import bench, certs, check, demo, info, run, serve
 
 _COMMANDS = (demo, serve, info, run, check, bench, certs)

@@ -20,7 +20,7 @@ from pathlib import Path
 from .. import _options
 from .._bench.cases import SWEEPS, Case, Cases, default_suite
 from .._bench.compare import Plot, comparison, load_report
-from .._errors import InvalidArgument
+from .._contract.errors import InvalidArgument
 from .._layers.onnx_import import read_every_onnx_node
 from .._layers.recurrent import GRU
 from .._report import Report
@@ -76,7 +76,7 @@ def _cases(options: argparse.Namespace, max_tensor_bytes: int) -> list[Case]:
     if options.sizes:
         raise InvalidArgument("an ONNX file has its own sizes; sweep --steps or --batch")
     return [
-        maker.recurrent(name, partial(GRU._of, fields), len(fields["cells"][0]["input_weight"]))
+        maker.recurrent(name, partial(GRU._of, fields), len(fields.cells[0].input_weight))
         for (name, fields), maker in product(read_every_onnx_node(path), makers)
     ]
 

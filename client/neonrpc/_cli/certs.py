@@ -15,10 +15,9 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
-from .._credentials import AUTHORITY, CLIENT, SERVER
-from .._errors import InvalidArgument
+from .._contract.errors import InvalidArgument, refuse
 from .._extras import import_extra
-from .._options import refuse
+from .._wire.credentials import AUTHORITY, CLIENT, SERVER
 
 # A board without a clock battery boots in the past, and must still accept its certificates.
 _VALID_FROM = datetime(1970, 1, 1, tzinfo=timezone.utc)

@@ -13,9 +13,9 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from .._contract.errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
 from .._device import Device
 from .._display import describe, table
-from .._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
 from .._verify.checks import CHECKS, Check, Trial
 from .progress import with_progress
 from .target import add_json, add_target, open_target

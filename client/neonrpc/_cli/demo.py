@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._address import Address
+from .._contract.tensors import Array
 from .._device import Device, connect
 from .._display import describe, duration, table
 from .._extras import import_server
-from .._tensors import Array
 from .._verify import reference
+from .._wire.address import Address
 from .files import read_image
 
 
@@ -105,7 +105,7 @@ def report(device: Device, image: Array) -> bool:
 
 def main(options: argparse.Namespace) -> int:
     image = read_image(options.image) if options.image else _rings()
-    service = import_server("service.server", "neonrpc demo")
+    service = import_server("serve", "neonrpc demo")
     server = service.Server(service.Config(Address("127.0.0.1", 0)))
     try:
         with connect(server.address) as device:

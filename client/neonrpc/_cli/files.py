@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InvalidArgument
+from .._contract.errors import InvalidArgument
+from .._contract.tensors import Array
 from .._extras import import_extra
-from .._tensors import Array
 
 
 def is_image(path: str) -> bool:

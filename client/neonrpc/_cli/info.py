@@ -8,8 +8,8 @@ import argparse
 import json
 from dataclasses import asdict
 
+from .._contract.sizes import format_size
 from .._display import describe, table
-from .._sizes import format_size
 from .target import add_json, add_target, open_target
 
 
@@ -30,3 +30,4 @@ def main(options: argparse.Namespace) -> None:
         for name, value in info.limits.items()
     ]
     print(table(("limit", "value"), rows))
+    print(f"\nfeatures: {', '.join(info.features) or 'none'}")

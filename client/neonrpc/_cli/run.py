@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from .._contract.errors import InvalidArgument
 from .._display import duration
-from .._errors import InvalidArgument
 from .._kernels import Kernels
 from .._options import choice
 from .files import is_image, read_array, write_array

@@ -14,40 +14,22 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _options
-from .._address import Address, parse_address
-from .._credentials import read_token
+from .._contract.errors import refuse
+from .._contract.sizes import parse_size
 from .._extras import import_server
-from .._sizes import parse_size
+from .._wire.address import DEFAULT_LISTEN, Address, read_bound_address, read_listen
+from .._wire.credentials import read_token
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
-def _address(name: str, text: str, default_port: int) -> Address:
-    """A bare port means loopback."""
-    text = text.strip()
-    return parse_address(
-        name,
-        f"127.0.0.1:{text}" if text.isdigit() else text,
-        default_port,
-        "HOST:PORT, like 127.0.0.1:50051 or 0.0.0.0:50051",
-    )
-
-
-def read_listen(name: str, text: str) -> Address | str:
-    return (
-        text.replace("unix://", "unix:", 1)
-        if text.startswith("unix:")
-        else _address(name, text, 50051)
-    )
-
-
 def _metrics(name: str, text: str) -> Address | None:
-    return None if text.strip().lower() in ("off", "none") else _address(name, text, 9464)
+    return None if text.strip().lower() in ("off", "none") else read_bound_address(name, text, 9464)
 
 
 def _count(name: str, text: str) -> int:
     if not (text.strip().isdecimal() and len(text) < 10 and int(text) > 0):
-        raise _options.refuse(name, text, "a positive whole number")
+        raise refuse(name, text, "a positive whole number")
     return int(text)
 
 
@@ -65,7 +47,7 @@ def _text(name: str, text: str) -> str:
 
 # The flag, its placeholder, its reader, its default and its help.
 _FLAGS: list[tuple[str, str | None, Callable[[str, str], Any], str | None, str]] = [
-    ("listen", "ADDRESS", read_listen, "127.0.0.1:50051", "HOST:PORT or unix:PATH"),
+    ("listen", "ADDRESS", read_listen, DEFAULT_LISTEN, "HOST:PORT or unix:PATH"),
     (
         "metrics",
         "ADDRESS",
@@ -128,8 +110,7 @@ def read_settings(given: dict[str, Any]) -> dict[str, Any]:
 
 def main(options: argparse.Namespace) -> None:
     settings = read_settings(vars(options))
-    server = import_server("service.server", "neonrpc serve")
-    import_server("service.logs", "neonrpc serve").configure(settings["log-level"])
+    server = import_server("serve", "neonrpc serve")
     limits = {
         limit: settings[flag] for flag, limit in _LIMITS.items() if settings[flag] is not None
     }
@@ -143,5 +124,6 @@ def main(options: argparse.Namespace) -> None:
             token=settings["token-file"],
             insecure=bool(settings["insecure"]),
             sysfs=settings["sysfs"],
-        )
+        ),
+        settings["log-level"],
     )

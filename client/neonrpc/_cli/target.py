@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from .._credentials import read_token
 from .._device import Device, connect
+from .._wire.credentials import read_token
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,17 @@
 """Brings recurrent weights from any convention into the one that travels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .. import _options as options
-from .._errors import InvalidArgument
-from .._tensors import Array, as_tensor, optional_snapshot
-from .._transport import Fields
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.layers import Cell, Recurrent
+from .._contract.operators import Curve
+from .._contract.tensors import Array
+from .._tensors import as_tensor, optional_snapshot
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,14 @@ def make_cell(
     *,
     peepholes: Any = None,
     projection: Any = None,
-    **settings: Any,
-) -> Fields:
-    """The fields of a Cell message, from weights that are [gates * H, inputs] in `gate_order`."""
+    curves: Sequence[Curve] = (),
+    cell_clip: float | None = None,
+) -> Cell:
+    """From weights that are [gates * H, inputs] in `gate_order`."""
     letters = options.text("gate_order", gate_order).strip().lower()
     order = [family.other_letters.get(letter, letter) for letter in letters]
     if sorted(order) != sorted(family.gates):
-        raise options.refuse(
-            "gate_order", gate_order, f"the letters {family.keras_order!r} in some order"
-        )
+        raise refuse("gate_order", gate_order, f"the letters {family.keras_order!r} in some order")
     count = len(order)
 
     def reordered(name: str, value: Any, shape: tuple[int, ...]) -> Array:
@@ -70,32 +72,24 @@ def make_cell(
                 f"projection has shape {projection.shape}; expected [outputs, {size}]"
             )
     outputs = size if projection is None else len(projection)
-    return {
-        "input_weight": reordered("input_weight", weight, weight.shape),
-        "hidden_weight": reordered("hidden_weight", hidden_weight, (rows, outputs)),
-        "input_bias": options.optional(reordered, "input_bias", input_bias, (rows,)),
-        "hidden_bias": options.optional(reordered, "hidden_bias", hidden_bias, (rows,)),
-        "peepholes": optional_snapshot("peepholes", peepholes),
-        "projection": None if projection is None else projection.T.copy(),
-        **settings,
-    }
+    cell = Cell(
+        reordered("input_weight", weight, weight.shape),
+        reordered("hidden_weight", hidden_weight, (rows, outputs)),
+        options.optional(reordered, "input_bias", input_bias, (rows,)),
+        options.optional(reordered, "hidden_bias", hidden_bias, (rows,)),
+        peepholes=optional_snapshot("peepholes", peepholes),
+        projection=None if projection is None else projection.T.copy(),
+        cell_clip=cell_clip,
+    )
+    if any(curve.kind not in options.ACTIVATIONS for curve in curves):
+        return replace(cell, curves=tuple(curves))
+    # Every release of the server knows these.
+    gate, candidate, *output = [curve.kind for curve in curves] or ["sigmoid", "tanh"]
+    return replace(
+        cell, gate_activation=gate, activation=candidate, output_activation=next(iter(output), None)
+    )
 
 
-def activations(
-    activation: Any, gate_activation: Any, gate_name: str = "gate_activation"
-) -> Fields:
-    return {
-        "activation": options.activation("activation", activation),
-        "gate_activation": options.activation(gate_name, gate_activation),
-    }
-
-
-def recurrent_fields(
-    family: Family, reset_after: bool, direction: str, cells: list[Fields]
-) -> Fields:
+def describe(family: Family, reset_after: bool, direction: str, cells: Sequence[Cell]) -> Recurrent:
     gru_kind = "gru_reset_after" if reset_after else "gru_reset_before"
-    return {
-        "kind": "lstm" if family is LSTM_FAMILY else gru_kind,
-        "direction": direction,
-        "cells": cells,
-    }
+    return Recurrent("lstm" if family is LSTM_FAMILY else gru_kind, direction, tuple(cells))

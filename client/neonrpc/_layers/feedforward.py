@@ -6,6 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _options as options
+from .._contract import layers, operators
+from .._contract.errors import refuse
+from .._contract.tensors import Shape
 from .._tensors import as_tensor, optional_snapshot, snapshot
 from .layer import Layer
 from .torch_import import TorchWeights
@@ -26,12 +29,12 @@ class Dense(Layer):
     ) -> None:
         matrix = as_tensor("weight", weight)
         transposed = options.choice("layout", layout, ("IO", "OI")) == "oi"
-        fields = {
-            "weight": (matrix.T if transposed else matrix).copy(),
-            "bias": optional_snapshot("bias", bias),
-            "activation": options.activation("activation", activation),
-        }
-        self._parts = [{"dense": fields}]
+        part = layers.Dense(
+            weight=(matrix.T if transposed else matrix).copy(),
+            bias=optional_snapshot("bias", bias),
+            activation=options.activation("activation", activation),
+        )
+        self._parts = (part,)
 
     @classmethod
     def from_torch(
@@ -45,7 +48,7 @@ class Dense(Layer):
 
 
 class Conv2d(Layer):
-    """Convolution of NCHW images with an OIHW weight.
+    """Convolution of NCHW images with a weight of [out, in / groups, height, width].
 
     `padding` is one number, (vertical, horizontal), ((top, bottom), (left, right)) or, as in ONNX,
     (top, left, bottom, right).
@@ -60,27 +63,41 @@ class Conv2d(Layer):
         padding: int | Sequence[int] | Sequence[Sequence[int]] = 0,
         activation: str = "identity",
         algorithm: str = "auto",
+        groups: int = 1,
+        dilation: int | Sequence[int] = 1,
     ) -> None:
-        fields = {
-            "weight": snapshot("weight", weight),
-            "bias": optional_snapshot("bias", bias),
-            "stride": options.pair("stride", stride, options.integer),
-            "padding": _sides(padding),
-            "activation": options.activation("activation", activation),
-            "algorithm": options.choice("algorithm", algorithm, _ALGORITHMS),
-        }
-        self._parts = [{"conv2d": fields}]
+        part = layers.Conv2d(
+            weight=snapshot("weight", weight),
+            bias=optional_snapshot("bias", bias),
+            stride=options.pair("stride", stride, options.integer),
+            padding=_sides(padding),
+            activation=options.activation("activation", activation),
+            algorithm=options.choice("algorithm", algorithm, _ALGORITHMS),
+            groups=options.integer("groups", groups),
+            dilation=options.pair("dilation", dilation, options.integer),
+        )
+        self._parts = (part,)
+
+    @classmethod
+    def from_torch(
+        cls, state_dict: Mapping[str, Any], prefix: str = "", **options: Any
+    ) -> "Conv2d":
+        """From the keys of an nn.Conv2d. Give its stride, padding, groups and dilation too."""
+        weights = TorchWeights(state_dict, prefix)
+        weight, bias = weights.take("weight"), weights.take_optional("bias")
+        weights.refuse_leftovers("nn.Conv2d")
+        return cls(weight, bias, **options)
 
 
-def _sides(padding: Any) -> list[int]:
+def _sides(padding: Any) -> Shape:
     axes = options.several(
         "padding", padding, lambda name, axis: options.several(name, axis, options.integer)
     )
     if len(axes) == 4 and all(len(side) == 1 for side in axes):
-        return [side[0] for side in axes]
+        return tuple(side[0] for side in axes)
     if len(axes) in (1, 2) and all(len(axis) in (1, 2) for axis in axes):
-        return [axes[0][0], axes[-1][0], axes[0][-1], axes[-1][-1]]
-    raise options.refuse(
+        return axes[0][0], axes[-1][0], axes[0][-1], axes[-1][-1]
+    raise refuse(
         "padding", padding, "one number, (vertical, horizontal) or ((top, bottom), (left, right))"
     )
 
@@ -116,7 +133,7 @@ class Interpolate(Layer):
             cubic_coefficient,
             exclude_outside,
         )
-        self._parts = [{"interpolate": resize}]
+        self._parts = (resize,)
 
 
 class Crop(Layer):
@@ -129,34 +146,38 @@ class Crop(Layer):
         *,
         layout: str = "NCHW",
     ) -> None:
-        fields = {
-            "size": options.pair("size", size, options.integer),
-            "offset": options.optional(options.pair, "offset", offset, options.integer),
-            "layout": options.choice("layout", layout, options.IMAGE_LAYOUTS),
-        }
-        self._parts = [{"crop": fields}]
+        part = layers.Crop(
+            size=options.pair("size", size, options.integer),
+            offset=options.optional(options.pair, "offset", offset, options.integer),
+            layout=options.choice("layout", layout, options.IMAGE_LAYOUTS),
+        )
+        self._parts = (part,)
 
 
 class Transpose(Layer):
     """Reorders axes, as np.transpose does."""
 
     def __init__(self, axes: Sequence[int]) -> None:
-        self._parts = [{"transpose": {"axes": options.several("axes", axes, options.integer)}}]
+        self._parts = (operators.Transpose(options.several("axes", axes, options.integer)),)
+
+
+class Reshape(Layer):
+    """Gives x a new shape, in which 0 is x's own extent on that axis and -1 is whatever is left."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self._parts = (operators.Reshape(options.several("shape", shape, options.integer)),)
 
 
 class Softmax(Layer):
     """`Device.softmax`, as a link of a chain."""
 
     def __init__(self, axis: int = -1) -> None:
-        self._parts = [{"softmax": {"axis": options.integer("axis", axis)}}]
+        self._parts = (operators.Softmax(options.integer("axis", axis)),)
 
 
 class Expression(Layer):
     """`Device.evaluate` of the input, which is called x, and of named constants."""
 
     def __init__(self, text: str, /, **constants: ArrayLike) -> None:
-        named = [
-            {"name": name, "value": snapshot(name, value)}
-            for name, value in sorted(constants.items())
-        ]
-        self._parts = [{"expression": {"text": options.text("text", text), "constants": named}}]
+        named = [layers.Named(snapshot(name, constants[name]), name) for name in sorted(constants)]
+        self._parts = (layers.Expression(options.text("text", text), tuple(named)),)

@@ -3,19 +3,36 @@
 from typing import Any
 
 from .. import _options as options
-from .._errors import InvalidArgument
-from .._tensors import Array, as_tensor
-from .._transport import Fields
-from .cells import GRU_FAMILY, Family, activations, make_cell, recurrent_fields
+from .._contract.errors import InvalidArgument
+from .._contract.layers import Recurrent
+from .._contract.operators import Curve
+from .._contract.tensors import Array
+from .._tensors import as_tensor
+from .cells import GRU_FAMILY, Family, describe, make_cell
+
+# As Keras 3 defines them. Keras 2's hard sigmoid was steeper.
+_CURVES = {
+    **{name: Curve(name) for name in (*options.ACTIVATIONS, "gelu", "softplus", "softsign")},
+    "elu": Curve("elu", 1.0),
+    "hard_sigmoid": Curve("hard_sigmoid", 1 / 6, 0.5),
+    "keras2_hard_sigmoid": Curve("hard_sigmoid", 0.2, 0.5),
+    "leaky_relu": Curve("leaky_relu", 0.2),
+    "relu6": Curve("clip", 0.0, 6.0),
+}
+
+
+def _curve(name: str, value: Any) -> Curve:
+    word = "identity" if value is None else getattr(value, "__name__", value)
+    return _CURVES[options.choice(name, word, list(_CURVES), linear="identity")]
 
 
 def read_keras(
     family: Family,
     weights: Any,
-    activation: str,
-    recurrent_activation: str,
+    activation: str | None,
+    recurrent_activation: str | None,
     reset_after: bool | None,
-) -> Fields:
+) -> Recurrent:
     arrays = options.several("weights", weights, as_tensor)
     if len(arrays) not in (2, 3, 4, 6):
         raise InvalidArgument(
@@ -25,17 +42,22 @@ def read_keras(
         )
     half = len(arrays) // 2
     sides = [arrays[:half], arrays[half:]] if len(arrays) > 3 else [arrays]
-    settings = activations(activation, recurrent_activation, "recurrent_activation")
+    curves = [
+        _curve("recurrent_activation", recurrent_activation),
+        _curve("activation", activation),
+    ]
     cells = []
     for kernel, recurrent_kernel, *bias in sides:
         if family is GRU_FAMILY:
             reset_after = _reset_placement(bias, reset_after)
         biases = list(bias[0]) if bias and reset_after else bias
         cells.append(
-            make_cell(family, family.keras_order, kernel.T, recurrent_kernel.T, *biases, **settings)
+            make_cell(
+                family, family.keras_order, kernel.T, recurrent_kernel.T, *biases, curves=curves
+            )
         )
     direction = "bidirectional" if len(sides) == 2 else "forward"
-    return recurrent_fields(family, bool(reset_after), direction, cells)
+    return describe(family, bool(reset_after), direction, cells)
 
 
 def _reset_placement(bias: list[Array], stated: bool | None) -> bool:

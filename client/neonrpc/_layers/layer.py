@@ -1,14 +1,36 @@
 """What every layer is, and chains of them."""
 
-from .. import _options as options
-from .._errors import InvalidArgument
-from .._transport import Fields
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from .._contract import layers
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.graph import Graph
+from .._contract.tensors import Shape
+
+
+class GraphPart(ABC):
+    """A graph as a link of a chain. It can be described only once its inputs' shapes are known."""
+
+    name: str | None
+    inputs: Sequence[str]
+    byte_inputs: Sequence[str]  # those that the file declares as uint8
+    outputs: Sequence[str]
+    states: Sequence[str]
+    fixed: Graph | None  # if no shape is open
+
+    @abstractmethod
+    def describe(self, shapes: Sequence[Shape]) -> Graph: ...
+
+
+Part: TypeAlias = layers.Layer | GraphPart
 
 
 class Layer:
     """A description for `Device.load`. It holds its own copy of its weights."""
 
-    _parts: list[Fields]  # the fields of a Layer message for each link of the chain
+    _parts: tuple[Part, ...]
 
 
 class Sequential(Layer):
@@ -19,5 +41,18 @@ class Sequential(Layer):
             raise InvalidArgument("Sequential needs at least one layer")
         for index, layer in enumerate(layers):
             if not isinstance(layer, Layer):
-                raise options.refuse(f"layer {index}", layer, "a neonrpc layer")
-        self._parts = [part for layer in layers for part in layer._parts]
+                raise refuse(f"layer {index}", layer, "a neonrpc layer")
+        self._parts = tuple(part for layer in layers for part in layer._parts)
+        for index, part in enumerate(self._parts):
+            if not isinstance(part, GraphPart):
+                continue
+            if len(part.inputs) > 1:
+                raise InvalidArgument(
+                    f"layer {index} is a graph that is fed {', '.join(part.inputs)}; in a "
+                    "Sequential it may be fed only one, so name the rest in state= or constants="
+                )
+            if len(part.outputs) > 1 and index < len(self._parts) - 1:
+                raise InvalidArgument(
+                    f"layer {index} is a graph with the outputs {', '.join(part.outputs)}; put it "
+                    "last, or keep one with outputs="
+                )

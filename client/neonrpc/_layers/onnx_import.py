@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from .. import _options as options
-from .._errors import InvalidArgument
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.layers import Recurrent
+from .._contract.operators import Curve
+from .._contract.tensors import Array
 from .._extras import import_extra
-from .._tensors import Array, as_tensor
-from .._transport import Fields
-from .cells import GRU_FAMILY, LSTM_FAMILY, Family, make_cell, recurrent_fields
+from .._tensors import as_tensor
+from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 
 # Exporters leave these between a stored weight and its node when they do not fold constants.
 _FOLDABLE = {
@@ -48,7 +50,7 @@ class _Graph:
         if isinstance(source, self.onnx.ModelProto):
             return source
         if not isinstance(source, str | bytes | os.PathLike) and not hasattr(source, "read"):
-            raise options.refuse("path_or_model", source, "a path or an onnx.ModelProto")
+            raise refuse("path_or_model", source, "a path or an onnx.ModelProto")
         try:
             return (
                 self.onnx.load_from_string(source)
@@ -108,12 +110,12 @@ class _Graph:
                     waiting += maker.input[: None if maker.op_type == "Concat" else 1]
 
 
-def read_onnx(family: Family, path_or_model: Any, name: str | None) -> Fields:
+def read_onnx(family: Family, path_or_model: Any, name: str | None) -> Recurrent:
     graph = _Graph(path_or_model)
     return _read_node(graph, family, _find_node(graph, family, name))
 
 
-def read_every_onnx_node(path: os.PathLike[str]) -> list[tuple[str, Fields]]:
+def read_every_onnx_node(path: os.PathLike[str]) -> list[tuple[str, Recurrent]]:
     """Each GRU and LSTM, with a name for it."""
     graph, families = _Graph(path), {family.name: family for family in (GRU_FAMILY, LSTM_FAMILY)}
     nodes = [node for node in graph.nodes if node.op_type in families]
@@ -129,7 +131,7 @@ def _name_of(node: Any) -> str:
     return str(node.name or max(node.output))
 
 
-def _read_node(graph: _Graph, family: Family, node: Any) -> Fields:
+def _read_node(graph: _Graph, family: Family, node: Any) -> Recurrent:
     attributes = {item.name: graph.onnx.helper.get_attribute_value(item) for item in node.attribute}
     direction = attributes.pop("direction", b"forward").decode()
     direction = options.choice(
@@ -162,14 +164,14 @@ def _read_node(graph: _Graph, family: Family, node: Any) -> Fields:
         peepholes = None if p is None else [np.array_split(p, 3)[index] for index in (0, 2, 1)]
         cells.append(
             make_cell(
-                family, family.onnx_order, w, r, *biases, peepholes=peepholes, **settings[side]
+                family, family.onnx_order, w, r, *biases, peepholes=peepholes, curves=settings[side]
             )
         )
-    if hidden_size not in (None, len(cells[0]["hidden_weight"])):
+    if hidden_size not in (None, len(cells[0].hidden_weight)):
         raise InvalidArgument(
             f"the node's hidden_size is {hidden_size}, which its weights do not match"
         )
-    return recurrent_fields(family, reset_after, direction, cells)
+    return describe(family, reset_after, direction, cells)
 
 
 def _find_node(graph: _Graph, family: Family, name: str | None) -> Any:
@@ -180,10 +182,10 @@ def _find_node(graph: _Graph, family: Family, name: str | None) -> Any:
     if not nodes:
         raise InvalidArgument(f"the graph has no {family.name} node")
     names = ", ".join(repr(_name_of(node)) for node in nodes)
-    raise options.refuse("node", name, f"one of the graph's {family.name} nodes: {names}")
+    raise refuse("node", name, f"one of the graph's {family.name} nodes: {names}")
 
 
-def _activations(family: Family, names: list[bytes], sides: int) -> list[Fields]:
+def _activations(family: Family, names: list[bytes], sides: int) -> list[list[Curve]]:
     roles = ["gate_activation", "activation", "output_activation"][
         : 2 if family is GRU_FAMILY else 3
     ]
@@ -192,7 +194,7 @@ def _activations(family: Family, names: list[bytes], sides: int) -> list[Fields]
             f"the node lists {len(names)} activations; expected {sides * len(roles)}"
         )
     chosen = [options.activation("the node's activation", name.decode()) for name in names]
-    return [dict(zip(roles, chosen[side * len(roles) :], strict=False)) for side in range(sides)]
+    return [list(map(Curve, chosen[side * len(roles) :][: len(roles)])) for side in range(sides)]
 
 
 def _weight(graph: _Graph, role: str, name: str, sides: int) -> Array | None:

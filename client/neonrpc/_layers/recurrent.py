@@ -6,10 +6,11 @@ from typing import Any, ClassVar, TypeVar
 from numpy.typing import ArrayLike
 
 from .. import _options as options
-from .._errors import InvalidArgument
+from .._contract.errors import InvalidArgument
+from .._contract.layers import Recurrent
+from .._contract.operators import Curve
 from .._tensors import as_tensor
-from .._transport import Fields
-from .cells import GRU_FAMILY, LSTM_FAMILY, Family, activations, make_cell, recurrent_fields
+from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 from .keras_import import read_keras
 from .layer import Layer
 from .onnx_import import read_onnx
@@ -32,22 +33,36 @@ class _Recurrent(Layer):
         return cls._of(read_onnx(cls._family, path_or_model, node))
 
     @classmethod
-    def _of(cls: type[_Self], fields: Fields) -> _Self:
+    def _of(cls: type[_Self], description: Recurrent) -> _Self:
         layer = cls.__new__(cls)
-        layer._parts = [{"recurrent": fields}]
+        layer._parts = (description,)
         return layer
 
     def _describe(
-        self, gate_order: str, reset_after: bool, direction: str, settings: Fields, **arrays: Any
+        self,
+        gate_order: str,
+        reset_after: bool,
+        direction: str,
+        gate_activation: str,
+        activation: str,
+        cell_clip: float | None = None,
+        **arrays: Any,
     ) -> None:
         direction = options.choice("direction", direction, ("forward", "reverse", "bidirectional"))
         sides = _both_directions(arrays) if direction == "bidirectional" else [arrays]
-        cells = [make_cell(self._family, gate_order, **side, **settings) for side in sides]
-        self._parts = [{"recurrent": recurrent_fields(self._family, reset_after, direction, cells)}]
+        curves = [
+            Curve(options.activation("gate_activation", gate_activation)),
+            Curve(options.activation("activation", activation)),
+        ]
+        cells = [
+            make_cell(self._family, gate_order, **side, curves=curves, cell_clip=cell_clip)
+            for side in sides
+        ]
+        self._parts = (describe(self._family, reset_after, direction, cells),)
 
 
-def _both_directions(arrays: Fields) -> list[Fields]:
-    sides: list[Fields] = [dict.fromkeys(arrays), dict.fromkeys(arrays)]
+def _both_directions(arrays: dict[str, Any]) -> list[dict[str, Any]]:
+    sides: list[dict[str, Any]] = [dict.fromkeys(arrays), dict.fromkeys(arrays)]
     for name, value in arrays.items():
         if value is not None:
             array = as_tensor(name, value)
@@ -86,7 +101,8 @@ class GRU(_Recurrent):
             gate_order,
             options.flag("reset_after", reset_after),
             direction,
-            activations(activation, gate_activation),
+            gate_activation,
+            activation,
             input_weight=input_weight,
             hidden_weight=hidden_weight,
             input_bias=input_bias,
@@ -98,8 +114,8 @@ class GRU(_Recurrent):
         cls,
         weights: Sequence[ArrayLike],
         *,
-        activation: str = "tanh",
-        recurrent_activation: str = "sigmoid",
+        activation: str | None = "tanh",
+        recurrent_activation: str | None = "sigmoid",
         reset_after: bool | None = None,
     ) -> "GRU":
         """From `get_weights()`. The bias's shape tells `reset_after`; with no bias, give it."""
@@ -131,13 +147,13 @@ class LSTM(_Recurrent):
         projection: ArrayLike | None = None,
         cell_clip: float | None = None,
     ) -> None:
-        settings = activations(activation, gate_activation)
-        settings["cell_clip"] = options.optional(options.number, "cell_clip", cell_clip)
         self._describe(
             gate_order,
             False,
             direction,
-            settings,
+            gate_activation,
+            activation,
+            options.optional(options.number, "cell_clip", cell_clip),
             input_weight=input_weight,
             hidden_weight=hidden_weight,
             input_bias=input_bias,
@@ -151,8 +167,8 @@ class LSTM(_Recurrent):
         cls,
         weights: Sequence[ArrayLike],
         *,
-        activation: str = "tanh",
-        recurrent_activation: str = "sigmoid",
+        activation: str | None = "tanh",
+        recurrent_activation: str | None = "sigmoid",
     ) -> "LSTM":
         """From `get_weights()`."""
         return cls._of(read_keras(LSTM_FAMILY, weights, activation, recurrent_activation, False))

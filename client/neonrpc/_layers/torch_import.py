@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _options as options
-from .._errors import InvalidArgument
-from .._tensors import Array, as_tensor
-from .._transport import Fields
-from .cells import LSTM_FAMILY, Family, make_cell, recurrent_fields
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.layers import Recurrent
+from .._contract.tensors import Array
+from .._tensors import as_tensor
+from .cells import LSTM_FAMILY, Family, describe, make_cell
 
 
 class TorchWeights:
@@ -15,9 +16,7 @@ class TorchWeights:
 
     def __init__(self, state_dict: Mapping[str, Any], prefix: str) -> None:
         if not isinstance(state_dict, Mapping):
-            raise options.refuse(
-                "state_dict", type(state_dict), "a mapping, such as module.state_dict()"
-            )
+            raise refuse("state_dict", type(state_dict), "a mapping, such as module.state_dict()")
         self._keys = [str(key) for key in state_dict]
         self._prefix = options.text("prefix", prefix)
         if any(key.startswith(f"{prefix}.") for key in self._keys):
@@ -60,7 +59,7 @@ def _refuse_the_other_family(family: Family, weights: TorchWeights, name: str) -
             )
 
 
-def read_torch(family: Family, state_dict: Mapping[str, Any], prefix: str) -> Fields:
+def read_torch(family: Family, state_dict: Mapping[str, Any], prefix: str) -> Recurrent:
     weights = TorchWeights(state_dict, prefix)
     sides = ["", "_reverse"] if "weight_ih_l0_reverse" in weights.left else [""]
     depth = 1
@@ -87,4 +86,4 @@ def read_torch(family: Family, state_dict: Mapping[str, Any], prefix: str) -> Fi
         for suffix in ([""] if "weight_ih" in weights.left else suffixes)
     ]
     weights.refuse_leftovers(f"nn.{family.name}")
-    return recurrent_fields(family, True, "bidirectional" if len(sides) == 2 else "forward", cells)
+    return describe(family, True, "bidirectional" if len(sides) == 2 else "forward", cells)

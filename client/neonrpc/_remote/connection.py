@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import grpc
 
-from .._errors import DeadlineExceeded, Error, Overloaded, Unavailable
-from .._transport import Settings
+from .._contract.errors import DeadlineExceeded, Error, Overloaded, Unavailable
+from .._contract.results import Refusal
+from .._contract.transport import Settings
 from .._wire.methods import CALLS, SERVICE
 from .._wire.status import REASON_KEY, from_status
 from .endpoint import Endpoint
@@ -24,18 +25,18 @@ _CONNECTION_LOST = {"UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL"}
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._stubs: Stubs = {}
         self._closed = False
 
     def _open(self) -> Stubs:
-        with self._lock:
+        with self.lock:
             if self._closed:
                 raise self._closed_error()
             if not self._stubs:
                 channel = self._channel = self.endpoint.open()
-                unary = ["Info", *(rpc for rpc, _ in CALLS.values())]
+                unary = ["Info", "Unload", *(rpc for rpc, _ in CALLS.values())]
                 stubs: Stubs = {rpc: channel.unary_unary(f"/{SERVICE}/{rpc}") for rpc in unary}
                 self._stubs = stubs | {
                     rpc: channel.stream_stream(f"/{SERVICE}/{rpc}")
@@ -92,7 +93,7 @@ class Connection:
             return Error(
                 f"{self.endpoint.name} is not a neonrpc server, or is too old for this call"
             )
-        return from_status(code, reason or "", details)
+        return from_status(Refusal(code, reason or "", details))
 
     def too_slow(self, settings: Settings) -> DeadlineExceeded:
         return DeadlineExceeded(
@@ -103,7 +104,7 @@ class Connection:
         return Unavailable(f"the device for {self.endpoint.name} is closed")
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._closed = True
             self._stubs = {}
         if self._channel:

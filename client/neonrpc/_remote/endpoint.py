@@ -8,9 +8,9 @@ from typing import Any
 import grpc
 
 from .. import _options as options
-from .._address import Address, parse_address
-from .._credentials import CLIENT, CertificateFolder, clean_token
-from .._errors import InvalidArgument, Unavailable
+from .._contract.errors import InvalidArgument, Unavailable, refuse
+from .._wire.address import Address, parse_address
+from .._wire.credentials import CLIENT, CertificateFolder, clean_token
 from .._wire.methods import (
     DEFAULT_PORT,
     MAX_MESSAGE_BYTES,
@@ -45,7 +45,7 @@ class Endpoint:
     def __init__(self, target: Any, tls: Any, token: Any) -> None:
         names = [name.strip() for name in options.several("target", target, options.text)]
         if not names:
-            raise options.refuse("target", target, _EXPECTED)
+            raise refuse("target", target, _EXPECTED)
         self.name = ", ".join(names)
         self.tunnel: Tunnel | None = None
         self._ssh = ssh_command(self.name) if self.name.lower().startswith("ssh://") else None
@@ -144,9 +144,7 @@ def _credentials(tls: Any) -> grpc.ChannelCredentials | None:
     if tls is None or isinstance(tls, grpc.ChannelCredentials):
         return tls
     if not isinstance(tls, str | os.PathLike):
-        raise options.refuse(
-            "tls", tls, "a folder that `neonrpc certs` wrote, or grpc.ChannelCredentials"
-        )
+        raise refuse("tls", tls, "a folder that `neonrpc certs` wrote, or grpc.ChannelCredentials")
     folder = CertificateFolder(tls)
     authority = folder.authority()
     return grpc.ssl_channel_credentials(

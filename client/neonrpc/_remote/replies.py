@@ -1,49 +1,43 @@
-"""Reads results into writable arrays."""
+"""Reads results."""
 
 import time
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
-
-from .._errors import Error, InvalidArgument
-from .._tensors import FLOAT32, UINT8, Array
-from .._transport import Settings
+from .._contract.errors import Error, InvalidArgument, LimitExceeded
+from .._contract.results import Refusal, Result, ServerTiming
+from .._contract.transport import Settings
 from .._wire import chunks
-from .._wire.codec import parse
-from .._wire.methods import messages
+from .._wire.reader import Reader
+from .._wire.schema import REPLY, RESULT, Message
 from .._wire.status import from_status
 
 
-def read_outputs(result: Any, frames: Iterator[bytes]) -> list[Array]:
-    outputs = []
-    for tensor in result.outputs:
-        dtype, data = UINT8 if tensor.dtype == messages.DATA_TYPE_UINT8 else FLOAT32, tensor.data
-        try:
-            if data:
-                outputs.append(np.ndarray(tensor.shape[:], dtype, bytearray(data)))
-            else:
-                outputs.append(np.empty(tensor.shape[:], dtype))
-                chunks.fill(outputs[-1:], frames, messages.Reply)
-        except (TypeError, ValueError) as error:
-            raise Error(f"the server's reply is malformed: {error}") from None
-    return outputs
-
-
-def read_reply(frames: Iterator[bytes]) -> tuple[Any, list[Array]]:
-    """The next result of a streaming RPC, with its outputs. Raises what a refusal carries."""
+def _read(message: Message, data: bytes, frames: Iterator[bytes] | None) -> Result:
+    reader = Reader(frames is not None, strict=False)
     try:
-        reply = parse(messages.Reply, next(frames))
-    except (StopIteration, InvalidArgument):
-        raise Error("the server's reply is missing or malformed") from None
-    if reply.HasField("refusal"):
-        raise from_status(reply.refusal.code, reply.refusal.reason, reply.refusal.details)
-    result = reply.result
-    return result, read_outputs(result, frames)
+        reply = reader.read(message, data)
+        if frames and reader.deferred:
+            reply = chunks.complete(reply, reader.deferred, frames, REPLY)
+    except (InvalidArgument, LimitExceeded) as error:
+        raise Error(f"the server's reply is malformed: {error}") from None
+    if isinstance(reply, Result):
+        return reply
+    raise (
+        from_status(reply) if isinstance(reply, Refusal) else Error("the server's reply is missing")
+    )
 
 
-def note_timing(settings: Settings, result: Any, started: float) -> None:
-    timing = result.timing
+def read_result(data: bytes) -> Result:
+    return _read(RESULT, data, None)
+
+
+def read_reply(frames: Iterator[bytes]) -> Result:
+    """The next result of a streaming RPC, with its chunks. Raises what a refusal carries."""
+    return _read(REPLY, next(frames, b""), frames)
+
+
+def note_timing(settings: Settings, result: Result, started: float) -> None:
+    timing = result.timing or ServerTiming()
     settings.thread.timing = (
         timing.queue,
         timing.compute,

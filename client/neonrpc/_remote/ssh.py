@@ -14,9 +14,8 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from .._address import parse_address
-from .._errors import Unavailable
-from .._options import refuse
+from .._contract.errors import Unavailable, refuse
+from .._wire.address import parse_address
 from .._wire.methods import DEFAULT_PORT
 
 _EXPECTED = "ssh://[USER@]HOST[:SSH_PORT][/SERVER_PORT]"

@@ -3,18 +3,19 @@
 import queue
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any
 
 import grpc
 
-from .._errors import InvalidArgument, LimitExceeded, Overloaded, StateLost
-from .._tensors import Array
-from .._transport import Fields, Settings
+from .._contract.errors import InvalidArgument, LimitExceeded, Overloaded, StateLost
+from .._contract.requests import Open, StreamStep
+from .._contract.results import Result
+from .._contract.tensors import Array
+from .._contract.transport import Settings
 from .._wire import chunks
-from .._wire.codec import Encoder
-from .._wire.methods import messages
+from .._wire.schema import STREAM
+from .._wire.writer import Writer
 from .connection import Connection, Stubs
 from .replies import note_timing, read_reply
 
@@ -28,7 +29,8 @@ class RemoteStream:
         stubs: Stubs,
         settings: Settings,
         timeout: float | None,
-        opening: Fields,
+        opening: Open,
+        check_opened: Callable[[Result], None],
     ) -> None:
         self._connection = connection
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
@@ -46,14 +48,14 @@ class RemoteStream:
                 threading.Thread(
                     target=self._enforce_deadlines, args=(settings.timeout,), daemon=True
                 ).start()
-            self._exchange(settings, "open", opening)
+            check_opened(self._exchange(settings, opening))
         except BaseException:
             self._end("it did not open")
             if self._timed_out:
                 raise connection.too_slow(settings) from None
             raise
 
-    def send(self, settings: Settings, action: str, fields: Fields) -> Sequence[Array]:
+    def send(self, settings: Settings, request: StreamStep) -> Sequence[Array]:
         with self._turn:
             if self._ended.is_set():
                 raise self._lost()
@@ -61,7 +63,7 @@ class RemoteStream:
             if settings.timeout is not None:
                 self._deadline = started + settings.timeout
             try:
-                result, outputs = self._exchange(settings, action, fields)
+                result = self._exchange(settings, request)
             except _REFUSALS:
                 raise
             except grpc.RpcError as failure:
@@ -77,18 +79,18 @@ class RemoteStream:
                 self._end("a step was interrupted")
                 raise
             note_timing(settings, result, started)
-            return outputs
+            return result.outputs
 
     def close(self) -> None:
         self._end("it was closed")
 
-    def _exchange(self, settings: Settings, action: str, fields: Fields) -> tuple[Any, list[Array]]:
-        encoder = Encoder()
-        header = encoder.encode(messages.StreamRequest, {action: fields})
+    def _exchange(self, settings: Settings, request: Open | StreamStep) -> Result:
+        writer = Writer()
+        header = writer.write(STREAM, request)
         if settings.thread.cancellation:
             settings.thread.cancellation.watch(self._call)
         self._outbox.put(
-            chain((header,), chunks.split(encoder.deferred)) if encoder.deferred else (header,)
+            chain((header,), chunks.split(writer.deferred)) if writer.deferred else (header,)
         )
         try:
             return read_reply(self._call)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._contract.tensors import Array
 from .._device import Device
 from .._layers.feedforward import Conv2d, Crop, Dense, Expression, Transpose
 from .._layers.layer import Sequential
 from .._layers.recurrent import GRU, LSTM
-from .._tensors import Array
 from . import reference
 from .reference import ACTIVATIONS, FUNCTIONS, relative_error, ulp_error, wide
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tensors import Array
+from .._contract.tensors import Array
 
 
 def sigmoid(x: Array) -> Array:

@@ -1,17 +1,19 @@
-"""Moves large tensors as chunk messages, framed by hand to spare protobuf's copies."""
+"""Moves large tensors as chunk messages."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from .._errors import InvalidArgument
-from .._tensors import Array
-from .codec import field_head, parse
+from .._contract.contents import with_tensors
+from .._contract.errors import InvalidArgument
+from .._contract.tensors import Array
+from .reader import Reader
+from .schema import CHUNK_FIELD, Message
+from .writer import field_head
 
+T = TypeVar("T")
 CHUNK_BYTES = 1 << 20
-_CHUNK_FIELD = 15  # in every streamed message
-_FULL_HEAD = field_head(_CHUNK_FIELD, CHUNK_BYTES)
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -23,28 +25,28 @@ def split(arrays: Iterable[Array]) -> Iterator[bytes]:
         data = _bytes_of(array)
         for start in range(0, len(data), CHUNK_BYTES):
             piece = data[start : start + CHUNK_BYTES]
-            yield field_head(_CHUNK_FIELD, len(piece)) + piece
+            yield field_head(CHUNK_FIELD, len(piece)) + piece
 
 
-def _payload(frame: bytes, message_class: Any) -> memoryview:
-    if len(frame) == len(_FULL_HEAD) + CHUNK_BYTES and frame.startswith(_FULL_HEAD):
-        return memoryview(frame)[len(_FULL_HEAD) :]
-    return memoryview(parse(message_class, frame).chunk)
+def _receive(stand_in: Array, frames: Iterator[bytes], message: Message) -> Array:
+    array = np.empty(stand_in.shape, stand_in.dtype)
+    target, offset = _bytes_of(array), 0
+    while offset < len(target):
+        piece = Reader(defers=True).read(message, next(frames, b""))
+        if not isinstance(piece, memoryview) or not piece:
+            raise InvalidArgument(
+                f"the chunks ended after {offset} of a tensor's {len(target)} bytes"
+            )
+        if offset + len(piece) > len(target):
+            raise InvalidArgument(f"the chunks run past the end of a tensor of {len(target)} bytes")
+        target[offset : offset + len(piece)] = piece
+        offset += len(piece)
+    return array
 
 
-def fill(arrays: Iterable[Array], frames: Iterator[bytes], message_class: Any) -> None:
-    """Reads each array's chunks, which must add up to exactly its size."""
-    for array in arrays:
-        target, offset = _bytes_of(array), 0
-        while offset < len(target):
-            piece = _payload(next(frames, b""), message_class)
-            if not piece:
-                raise InvalidArgument(
-                    f"the chunks ended after {offset} of a tensor's {len(target)} bytes"
-                )
-            if offset + len(piece) > len(target):
-                raise InvalidArgument(
-                    f"the chunks run past the end of a tensor of {len(target)} bytes"
-                )
-            target[offset : offset + len(piece)] = piece
-            offset += len(piece)
+def complete(header: T, deferred: Sequence[Array], frames: Iterator[bytes], message: Message) -> T:
+    """The header with its deferred tensors, whose chunks must add up to exactly their sizes."""
+    if not deferred:
+        return header
+    arrived = {id(stand_in): _receive(stand_in, frames, message) for stand_in in deferred}
+    return with_tensors(header, lambda array: arrived.get(id(array), array))

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..v1 import neonrpc_pb2
 
-# Untyped on purpose: the codec reaches messages through their descriptors.
+# Untyped on purpose: only their descriptors are used.
 messages: Any = neonrpc_pb2
 
 SERVICE = "neonrpc.v1.NeonRpc"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/interpolate.h"
-#include "runtime/buffer.h"
+#include "runtime/scratch.h"
 
 namespace neonrpc {
 

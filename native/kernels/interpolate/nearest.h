@@ -23,7 +23,7 @@ class Nearest final : public Resizer<Pixel> {
     }
   }
 
-  void run(const Context& context, const Pixel* x, Pixel* out) const override {
+  void run(const Context& context, const Pixel* x, Pixel* out, Scratch) const override {
     const size_t moves = moves_.size(), planes = resize_.planes;
     const size_t in_plane = resize_.vertical.in * resize_.in_row();
     const size_t out_plane = resize_.vertical.out * resize_.out_row();

@@ -20,7 +20,7 @@ struct Costs {
   }
 };
 
-// Calls band(begin, end) on runs of output rows, which are numbered through all the planes.
+// Calls band(begin, end, worker) on runs of output rows, which are numbered through all the planes.
 template <class Band>
 void for_each_band(const Context& context, const Resize& resize, const Band& band) {
   const size_t height = resize.vertical.out;
@@ -59,14 +59,18 @@ class HorizontalFirst final : public Resizer<Pixel> {
     }
   }
 
-  void run(const Context& context, const Pixel* x, Pixel* out) const override {
+  void run(const Context& context, const Pixel* x, Pixel* out, Scratch scratch) const override {
     const size_t height = resize_.vertical.out;
-    for_each_band(context, resize_, [&](size_t begin, size_t end) {
-      const Buffer<Middle> ring(ring_rows_ * round_up(resize_.out_row(), simd::kBytes));
+    if (ring_rows_ * round_up(resize_.out_row(), simd::kBytes) * sizeof(Middle) >
+        resize_.scratch_bytes()) {
+      throw std::logic_error("the ring is larger than its scratch");
+    }
+    for_each_band(context, resize_, [&](size_t begin, size_t end, size_t worker) {
+      Middle* ring = scratch.of<Middle>(worker);
       for (size_t plane = begin / height; plane * height < end; ++plane) {
         const size_t top = plane * height;
         run_rows(x + plane * resize_.vertical.in * resize_.in_row(), std::max(begin, top) - top,
-                 std::min(height, end - top), ring.data(), out + top * resize_.out_row());
+                 std::min(height, end - top), ring, out + top * resize_.out_row());
       }
     });
   }
@@ -115,10 +119,10 @@ class VerticalFirst final : public Resizer<Pixel> {
         horizontal_(resize, make_taps(context, resize.horizontal, resize.rules)),
         taps_(make_taps(context, resize.vertical, resize.rules)) {}
 
-  void run(const Context& context, const Pixel* x, Pixel* out) const override {
+  void run(const Context& context, const Pixel* x, Pixel* out, Scratch scratch) const override {
     const size_t stride = round_up(resize_.in_row(), 16);
-    for_each_band(context, resize_, [&](size_t begin, size_t end) {
-      const Buffer<Middle> blended(kGatherRows * stride);
+    for_each_band(context, resize_, [&](size_t begin, size_t end, size_t worker) {
+      Middle* blended = scratch.of<Middle>(worker);
       for (size_t start = begin; start < end; start += kGatherRows) {
         const Middle* rows[kGatherRows];
         Pixel* targets[kGatherRows];

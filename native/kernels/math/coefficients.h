@@ -91,6 +91,30 @@ inline constexpr float kTanh[] = {
     -0x1.afd7cep-5f,
 };
 
+// erf(x) = x P(x^2) for |x| <= 3/4
+inline constexpr float kErf[] = {
+    0x1.20dd74p+0f,
+    -0x1.8125e2p-2f,
+    0x1.cddfacp-4f,
+    -0x1.b1e0ecp-6f,
+    0x1.2091bap-8f,
+    -0x1.69650cp-13f,
+};
+
+// erfc(x) = exp(-x^2) t P(t), with t = 2 / (2 + x), for 0 <= x <= 9.25
+inline constexpr float kErfc[] = {
+    0x1.20d3eap-2f,
+    0x1.21c656p-2f,
+    0x1.e67bfcp-3f,
+    0x1.d8efd8p-3f,
+    -0x1.d4f7dep-4f,
+    0x1.cf412ap-2f,
+    -0x1.6abdcp-1f,
+    0x1.d571dcp-2f,
+    -0x1.16a48ep-3f,
+    0x1.e111aep-7f,
+};
+
 // The bits of 1 / pi; the point follows the first word
 inline constexpr uint32_t kInversePi[] = {
     0x00000000,

@@ -43,7 +43,12 @@ NEONRPC_INLINE F32 polynomial(F32 x) {
 }
 
 // The bits order positive floats as unsigned integers, with NaN above infinity.
-constexpr uint32_t bits_of(float x) { return __builtin_bit_cast(uint32_t, x); }
+// x is a whole number, and not 0.
+constexpr uint32_t bits_of(int x) {
+  uint32_t exponent = 150, mantissa = uint32_t(x < 0 ? -x : x);
+  for (; mantissa < 1 << 23; mantissa *= 2) --exponent;
+  return uint32_t(x < 0) << 31 | exponent << 23 | (mantissa - (1 << 23));
+}
 
 // x * 2^n, where `rounded` is n + kRounder and the result is a normal number.
 inline F32 scale_normal(F32 x, F32 rounded) { return F32(U32(x) + (U32(rounded) << 23)); }

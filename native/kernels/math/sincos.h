@@ -25,7 +25,7 @@ inline float reduce_huge_angle(uint32_t bits, bool cosine) {
 template <bool kCosine>
 struct Sinusoid {
   static constexpr size_t kInFlight = 3;
-  static constexpr uint32_t kUsual = bits_of(0x1p16f);
+  static constexpr uint32_t kUsual = bits_of(1 << 16);
   static U32 rarity(F32 x) { return U32(abs(x)); }
 
   NEONRPC_INLINE static F32 common(F32 x) {

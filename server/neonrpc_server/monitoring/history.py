@@ -6,8 +6,8 @@ from dataclasses import asdict
 from itertools import accumulate
 from typing import Any
 
-from ..engine import Engine
-from ..service.budget import Budget
+from ..engine.budget import Budget
+from ..engine.engine import Engine
 from .metrics import BOUNDS, Metrics
 
 PERIOD_SECONDS = 2
@@ -92,7 +92,7 @@ class History:
             "streams": budget.streams,
         }
         traffic = _overall(changes, seconds)
-        self._points.append(occupancy | traffic | self._sensors.conditions())
+        self._points.append(occupancy | traffic | asdict(self._sensors.conditions()))
 
     def as_dict(self) -> dict[str, Any]:
         changes, seconds = self._since(0)

@@ -10,8 +10,8 @@ from typing import Any
 
 from prometheus_client.exposition import choose_encoder
 
-from neonrpc import Error
-from neonrpc._address import Address
+from neonrpc._contract.errors import Error
+from neonrpc._wire.address import Address
 
 from .history import History
 from .metrics import Metrics

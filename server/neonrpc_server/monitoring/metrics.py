@@ -4,7 +4,7 @@ import math
 import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -17,8 +17,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ..engine import Engine
-from ..service.budget import Budget
+from ..engine.budget import Budget
+from ..engine.engine import Engine
 
 # In seconds, from 10 µs to 30 s.
 BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
@@ -58,24 +58,15 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
 
     def record(
-        self,
-        kernel: str,
-        code: str,
-        queue: float,
-        compute: float,
-        total: float,
-        received: int,
-        sent: int,
+        self, kernel: str, code: str, seconds: Sequence[float], received: int, sent: int
     ) -> None:
         with self._lock:
             self._outcomes[kernel, code] += 1
             self._received += received
             self._sent += sent
-            for counts, seconds in zip(
-                self._histograms[kernel], (queue, compute, total), strict=False
-            ):
-                counts[bisect_left(BOUNDS, seconds)] += 1
-                counts[-1] += seconds
+            for counts, phase in zip(self._histograms[kernel], seconds, strict=False):
+                counts[bisect_left(BOUNDS, phase)] += 1
+                counts[-1] += phase
 
     def snapshot(self) -> tuple[dict[str, list[list[float]]], dict[tuple[str, str], int]]:
         """Each kernel's histograms, and the calls by kernel and status."""

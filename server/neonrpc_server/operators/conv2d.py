@@ -1,107 +1,258 @@
-"""Convolution, directly or by Winograd's algorithm."""
+"""Convolution: depthwise, as patches times weights, or by Winograd's algorithm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from neonrpc import InvalidArgument
-from neonrpc._tensors import Array
+from neonrpc._contract import layers
+from neonrpc._contract.errors import InvalidArgument
+from neonrpc._contract.operators import Convolve, Curve
+from neonrpc._contract.tensors import FLOAT32, Shape
 
-from ..backend import Context, native
-from .plan import Layer, Shape, Stage, packed_bytes
-from .shapes import as_bias, check_axes, expect_numbers, wrong_shape
+from ..backend import native
+from ..program.builder import Builder
+from ..program.stock import Stock
+from ..program.tensor import Buffer, Tensor, dense_strides, view
+from .add_bias import as_bias
+from .dense import PANEL, Epilogue, pack, packed_floats
+from .elementwise import activation
+from .layer import Layer, Link
+from .windows import CHANNELS_LAST, channels_last, windows
 
 _DIRECT = 0  # in place of a tile size
 
 
-class Conv2d(Layer):
-    def __init__(
-        self,
-        weight: Array,
-        bias: Array | None = None,
-        stride: Sequence[int] = (1, 1),
-        padding: Sequence[int] = (0, 0, 0, 0),
-        activation: str = "identity",
-        algorithm: str = "auto",
-    ) -> None:
-        if weight.ndim != 4 or weight.size == 0:
-            raise wrong_shape("weight", weight.shape, "[out, in, height, width], none of them 0")
-        expect_numbers("stride", stride, 2, least=1)
-        expect_numbers("padding", padding, 4, least=0)
-        shape: Shape = weight.shape
-        self._outputs, self._inputs, *self._kernel = shape
-        self._stride, self._padding = stride, padding
-        self._source = (weight, as_bias("bias", bias, self._outputs), activation)
-        self._tiles = self._candidates(algorithm)
-        sizes = [
-            (tile + 2) ** 2 * packed_bytes(self._inputs, self._outputs) if tile else weight.nbytes
-            for tile in self._tiles
-        ]
-        self.resident_bytes = sum(sizes) + len(sizes) * packed_bytes(1, self._outputs)
-        self.packing_bytes = max(sizes) if any(self._tiles) else 0
+class Filter(NamedTuple):
+    """A convolution's weights as the depthwise or the direct kernel reads them."""
 
-    def _candidates(self, algorithm: str) -> list[int]:
-        """The forms in which to keep the weights. Each costs memory, so `auto` keeps few."""
-        suits_winograd = self._kernel == [3, 3] and list(self._stride) == [1, 1]
-        if algorithm.startswith("winograd"):
-            if not suits_winograd:
-                raise InvalidArgument(
-                    f"algorithm {algorithm} needs a 3x3 kernel at stride 1; "
-                    f"the kernel is {tuple(self._kernel)} and the stride {tuple(self._stride)}"
-                )
-            return [int(algorithm[-1])]
-        if algorithm == "direct" or not suits_winograd:
-            return [_DIRECT]
-        # Wide layers come with small images, on which reading larger tiles' weights does not pay.
-        pairs = self._inputs * self._outputs
-        return (
-            [_DIRECT, 4, 6] if pairs <= 96**2 else [_DIRECT, 4] if pairs <= 384**2 else [_DIRECT, 2]
+    rule: Convolve
+    shape: Shape  # of the weight as it was given
+    data: Tensor
+
+    @property
+    def is_depthwise(self) -> bool:
+        return is_depthwise(self.rule, self.shape)
+
+    @property
+    def suits_winograd(self) -> bool:
+        rule = self.rule
+        return (self.shape[2:], rule.stride, rule.dilation, rule.groups) == (
+            (3, 3),
+            (1, 1),
+            (1, 1),
+            1,
         )
 
-    def _cost(self, tile: int, height: int, width: int) -> float:
-        """Roughly, in multiply-adds."""
+
+def is_depthwise(rule: Convolve, weight: Shape) -> bool:
+    return rule.groups > 1 and weight[1] == 1
+
+
+def make_filter(builder: Builder, rule: Convolve, weight: Tensor) -> Filter:
+    outputs, inputs, height, width = weight.shape
+    if is_depthwise(rule, weight.shape):
+        return Filter(rule, weight.shape, builder.dense(weight.transposed((1, 2, 3, 0))))
+    groups, columns = rule.groups, outputs // rule.groups
+    patches = builder.rows(
+        weight.transposed(CHANNELS_LAST), (groups, columns, height * width * inputs)
+    )
+    return Filter(rule, weight.shape, pack(builder, patches.transposed((0, 2, 1))).data)
+
+
+def drop_idle_taps(
+    rule: Convolve, weight: Tensor, x: Shape, shape: Shape
+) -> tuple[Convolve, Tensor]:
+    """On an input of a frame or two, a kernel's outer taps may never leave the padding."""
+    padding = list(rule.padding)
+    for i in (0, 1):
+        taps, dilation, reach = (
+            weight.shape[2 + i],
+            rule.dilation[i],
+            (shape[2 + i] - 1) * rule.stride[i],
+        )
+        first = max(-((reach - padding[i]) // dilation), 0)
+        last = min((padding[i] + x[2 + i] - 1) // dilation, taps - 1)
+        if first <= last and first * dilation <= padding[i]:
+            weight = weight.sliced(2 + i, first, last + 1 - first)
+            padding[i] -= first * dilation
+    return replace(rule, padding=tuple(padding)), weight
+
+
+def choose_tile(weights: Filter, shape: Shape) -> int:
+    """By the shapes alone, so that every machine gives the same bits."""
+    outputs, inputs = weights.shape[:2]
+    height, width = shape[2:]
+
+    def cost(tile: int) -> float:  # roughly, in multiply-adds
+        wide_in, wide_out = (PANEL * math.ceil(count / PANEL) for count in (inputs, outputs))
         if tile == _DIRECT:
-            return (height * width + 8) * 9 * self._inputs * (self._outputs + 16)
+            return (height * width + 4) * 9 * inputs * (wide_out + 4)
         tiles = math.ceil(height / tile) * math.ceil(width / tile)
-        inputs, outputs = (16 * math.ceil(count / 16) for count in (self._inputs, self._outputs))
-        products = (tiles + 4) * self._inputs * outputs
-        return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (inputs + outputs))
+        products = (tiles + 4) * inputs * wide_out
+        return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (wide_in + wide_out))
 
-    def pack(self, context: Context) -> None:
-        self._natives = {
-            tile: native.WinogradConv(context, *self._source, tile)
-            if tile
-            else native.DirectConv(*self._source)
-            for tile in self._tiles
-        }
-        del self._source
+    if not weights.suits_winograd or not weights.data.constant:
+        return _DIRECT
+    # Wide layers come with small images, on which reading larger tiles' weights does not pay.
+    pairs = inputs * outputs
+    return min(
+        [_DIRECT, *([4, 6] if pairs <= 96**2 else [4] if pairs <= 384**2 else [2])], key=cost
+    )
 
-    def plan(self, threads: int, shape: Shape) -> Stage:
-        if len(shape) != 4 or shape[1] != self._inputs:
-            raise wrong_shape("x", shape, f"[batch, {self._inputs}, height, width]")
-        batch, _, height, width = shape
-        top, left, bottom, right = self._padding
-        padded = (height + top + bottom, width + left + right)
-        check_axes("the padded input", (batch, *padded))
-        rows, columns = ((padded[i] - self._kernel[i]) // self._stride[i] + 1 for i in (0, 1))
-        if min(rows, columns) < 1:
-            raise wrong_shape(
-                "x", shape, f"an image that, padded, is at least the kernel's {tuple(self._kernel)}"
-            )
 
-        geometry = native.ConvShape((batch, height, width, rows, columns, top, left, *self._stride))
-        tile = min(self._tiles, key=lambda tile: self._cost(tile, rows, columns))
+def _winograd_shape(weights: Filter, tile: int) -> Shape:
+    return (tile + 2) ** 2, packed_floats(weights.shape[1], weights.shape[0])
+
+
+def transform(builder: Builder, weights: Filter, tile: int) -> Tensor:
+    outputs, inputs = weights.shape[:2]
+    shape = _winograd_shape(weights, tile)
+    return builder.compute(
+        shape, lambda: native.winograd_pack_step(tile, inputs, outputs), weights.data
+    )
+
+
+def _describe(x: Tensor, weights: Filter, shape: Shape, curve: Curve, planar: bool = False) -> Any:
+    slide = windows(x, weights.shape[2:], weights.rule, shape)
+    return native.Convolution(slide, shape[1], weights.rule.groups, activation(curve), planar)
+
+
+def _count_flops(builder: Builder, x: Tensor, weights: Filter, shape: Shape) -> None:
+    builder.flops += 2 * math.prod((*shape, *weights.shape[1:])) * (not x.constant)
+
+
+def _dense_parts(builder: Builder, epilogue: Epilogue) -> tuple[Tensor | None, Tensor | None]:
+    bias, residual, _ = epilogue
+    return bias and builder.dense(bias), residual and builder.dense(residual, CHANNELS_LAST)
+
+
+def emit_conv(
+    builder: Builder,
+    x: Tensor,
+    weights: Filter,
+    shape: Shape,
+    epilogue: Epilogue,
+    planar: bool = False,
+) -> Tensor:
+    """The result has its channels last in memory, unless it is to be `planar`."""
+    make: Callable[[Any], Any] = native.direct_conv_step
+    if weights.is_depthwise:
+        make, (batch, channels, *image) = native.depthwise_conv_step, x.shape
+        if shape[1] != channels:  # each channel feeds several outputs, so it is repeated
+            spread = builder.reshape(x, (batch, channels, 1, *image))
+            spread = spread.expanded((batch, channels, shape[1] // channels, *image))
+            x = builder.reshape(builder.dense(spread, (0, 3, 4, 1, 2)), (batch, shape[1], *image))
+    x = channels_last(builder, x)
+    _count_flops(builder, x, weights, shape)
+    return builder.compute(
+        shape,
+        lambda: make(_describe(x, weights, shape, epilogue.activation, planar)),
+        x,
+        weights.data,
+        *_dense_parts(builder, epilogue),
+        order=None if planar else CHANNELS_LAST,
+    )
+
+
+def emit_winograd(
+    builder: Builder,
+    x: Tensor,
+    weights: Filter,
+    tile: int,
+    shape: Shape,
+    epilogue: Epilogue,
+    planar: bool = False,
+) -> Tensor:
+    """The filter's data has been transformed for this tile."""
+    x = x if x.runs_along(3) else channels_last(builder, x)
+    bias, residual = _dense_parts(builder, epilogue)
+    padded_bias = bias and pack(builder, builder.reshape(bias, (1, shape[1]))).data
+    _count_flops(builder, x, weights, shape)
+    return builder.compute(
+        shape,
+        lambda: native.winograd_conv_step(
+            _describe(x, weights, shape, epilogue.activation, planar), tile, builder.threads
+        ),
+        x,
+        weights.data,
+        padded_bias,
+        residual,
+        order=None if planar else CHANNELS_LAST,
+    )
+
+
+def emit_separable(
+    builder: Builder,
+    x: Tensor,
+    first: tuple[Filter, Epilogue],
+    second: tuple[Filter, Epilogue],
+    shape: Shape,
+) -> Tensor:
+    """A depthwise convolution and a pointwise one, with nothing between them in memory."""
+    (depthwise, before), (pointwise, after) = first, second
+    x, middle_shape = channels_last(builder, x), (shape[0], x.shape[1], *shape[2:])
+    middle = builder.new(middle_shape, order=CHANNELS_LAST)  # only described
+    _count_flops(builder, x, depthwise, middle_shape)
+    _count_flops(builder, x, pointwise, shape)
+    return builder.compute(
+        shape,
+        lambda: native.separable_conv_step(
+            _describe(x, depthwise, middle_shape, before.activation),
+            _describe(middle, pointwise, shape, after.activation),
+        ),
+        x,
+        depthwise.data,
+        _dense_parts(builder, before)[0],
+        pointwise.data,
+        *_dense_parts(builder, after),
+        order=CHANNELS_LAST,
+    )
+
+
+class Conv2d(Layer):
+    name = "conv2d"
+
+    def __init__(self, builder: Builder, description: layers.Conv2d) -> None:
+        rule = Convolve(
+            description.stride, description.dilation, description.padding, description.groups
+        )
+        rule.check_weight(description.weight.shape)
+        bias = as_bias(builder, description.bias, len(description.weight))
+        self._epilogue = Epilogue(bias, None, Curve(description.activation))
+        self._filter = make_filter(builder, rule, builder.tensor(description.weight))
+        self._tile = None if description.algorithm == "auto" else _DIRECT
+        # A form for a tile is made when a shape calls for it, and goes with its last program.
+        self._forms: WeakValueDictionary[int, Stock] = WeakValueDictionary()
+        if description.algorithm.startswith("winograd"):
+            if not self._filter.suits_winograd:
+                raise InvalidArgument(
+                    f"algorithm {description.algorithm} needs a 3x3 kernel at stride 1, without "
+                    f"groups or dilation; the kernel is {self._filter.shape[2:]} "
+                    f"and the stride {rule.stride}"
+                )
+            self._tile = int(description.algorithm[-1])
+            self._filter = self._filter._replace(data=transform(builder, self._filter, self._tile))
+        builder.keep(self._filter.data, bias)
+
+    def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        weights, planar = self._filter, not link.feeds_convolution
+        (shape,) = weights.rule.shapes([x.shape, weights.shape])
+        tile = choose_tile(weights, shape) if self._tile is None else self._tile
         if tile == _DIRECT:
-            scratch = native.DirectConv.scratch_bytes(
-                threads, geometry, self._inputs * math.prod(self._kernel)
-            )
-        else:
-            scratch = native.WinogradConv.scratch_bytes(
-                threads, geometry, max(self._inputs, self._outputs), tile
-            )
-        output = (batch, self._outputs, rows, columns)
-        return Stage(
-            output,
-            int(scratch),
-            lambda context, x: self._natives[tile].run(context, x, geometry),
-            flops=2 * math.prod((*output, self._inputs, *self._kernel)),
+            return emit_conv(builder, x, weights, shape, self._epilogue, planar)
+        if self._tile is None:
+            weights = weights._replace(data=self._form(builder.threads, tile))
+        return emit_winograd(builder, x, weights, tile, shape, self._epilogue, planar)
+
+    def _form(self, threads: int, tile: int) -> Tensor:
+        stock = self._forms.get(tile)
+        if stock is None:
+            builder = Builder(threads)
+            builder.keep(transform(builder, self._filter, tile))
+            stock = self._forms[tile] = builder.stock()
+        shape = _winograd_shape(self._filter, tile)
+        return view(
+            Buffer(math.prod(shape), FLOAT32, True, home=(stock, 0)), shape, dense_strides(shape), 0
         )

@@ -1,56 +1,139 @@
-"""activation(x @ weight + bias), with the weight sent along or resident."""
+"""Matrix products: activation(x @ weight + bias + residual)."""
 
 import math
+from typing import NamedTuple
 
-from neonrpc._tensors import Array
+from neonrpc._contract import layers, requests
+from neonrpc._contract.operators import Curve
+from neonrpc._contract.tensors import Array, Shape, wrong_shape
 
-from ..backend import Context, native
-from .plan import Layer, Plan, Shape, Stage, float_bytes, packed_bytes
-from .shapes import as_bias, wrong_shape
+from ..backend import native
+from ..program.builder import Builder
+from ..program.tensor import Tensor
+from .add_bias import as_bias
+from .elementwise import IDENTITY, activation
+from .layer import Layer, Link
 
-
-def _checked_bias(weight: Array, bias: Array | None) -> Array | None:
-    if weight.ndim != 2:
-        raise wrong_shape("weight", weight.shape, "[in, out]")
-    return as_bias("bias", bias, weight.shape[1])
-
-
-def _output_shape(x: Shape, weight: Shape) -> Shape:
-    if x[-1:] != weight[:1]:
-        raise wrong_shape("x", x, f"a last axis of {weight[0]}, to match the weight {weight}")
-    return (*x[:-1], weight[1])
+PANEL = 16
 
 
-def dense(
-    threads: int, x: Array, weight: Array, bias: Array | None = None, activation: str = "identity"
-) -> Plan:
-    bias = _checked_bias(weight, bias)
-    return Plan(
-        [float_bytes(*_output_shape(x.shape, weight.shape))],
-        packed_bytes(*weight.shape) if x.size > len(weight) else 0,
-        lambda context: [native.dense(context, x, weight, bias, activation)],
-        2 * x.size * weight.shape[1],
+class Matrices(NamedTuple):
+    """Weights as the native product reads them."""
+
+    data: Tensor
+    depth: int
+    columns: int
+    packed: bool = True
+
+
+class Epilogue(NamedTuple):
+    """What a product does to its sums before they leave the cache."""
+
+    bias: Tensor | None = None
+    residual: Tensor | None = None
+    activation: Curve = IDENTITY
+
+
+def packed_floats(depth: int, columns: int) -> int:
+    return (depth | 1) * -(-columns // PANEL) * PANEL
+
+
+def pack(builder: Builder, weight: Tensor) -> Matrices:
+    """From [..., depth, columns]."""
+    *batch, depth, columns = weight.shape
+    stack = builder.reshape(weight, (math.prod(batch), depth, columns))
+    if not stack.runs_along(2) and stack.strides[1] != 1:
+        stack = builder.dense(stack)
+    strides = (*stack.strides[:2], 1 if stack.runs_along(2) else stack.strides[2])
+    shape = (stack.shape[0], packed_floats(depth, columns))
+    return Matrices(
+        builder.compute(shape, lambda: native.pack_step(stack.shape, strides), stack),
+        depth,
+        columns,
     )
 
 
-class Dense(Layer):
-    def __init__(
-        self, weight: Array, bias: Array | None = None, activation: str = "identity"
-    ) -> None:
-        self._source = (weight, _checked_bias(weight, bias), activation)
-        self._shape = weight.shape
-        self.resident_bytes = packed_bytes(len(weight) + 1, weight.shape[1])
+def pack_for(builder: Builder, weight: Tensor, rows: int) -> Matrices:
+    """One row reads weights that are not constant where they lie: packing would take as long."""
+    if rows > 1 or weight.constant or not weight.is_dense():
+        return pack(builder, weight)
+    return Matrices(weight, weight.shape[-2], weight.shape[-1], packed=False)
 
-    def pack(self, context: Context) -> None:
-        self._native = native.Dense(*self._source)
-        del self._source
 
-    def plan(self, threads: int, shape: Shape) -> Stage:
-        output = _output_shape(shape, self._shape)
-        return Stage(
-            output,
-            0,
-            lambda context, x: self._native.run(context, x),
-            len(shape) == 1,
-            2 * math.prod(shape) * output[-1],
+def _multiply(
+    builder: Builder, x: Tensor, weights: Matrices, shape: Shape, epilogue: Epilogue
+) -> Tensor:
+    """x is [matrices, rows, depth]."""
+    bias, residual = (each and builder.dense(each) for each in epilogue[:2])
+    strides, curve = (*x.strides[:2], 1), activation(epilogue.activation)
+    builder.flops += 2 * x.size * weights.columns * (not x.constant)
+    return builder.compute(
+        shape,
+        lambda: native.product_step(x.shape, strides, weights.columns, weights.packed, curve),
+        x,
+        weights.data,
+        bias,
+        residual,
+    )
+
+
+def emit_dense(builder: Builder, x: Tensor, weights: Matrices, epilogue: Epilogue) -> Tensor:
+    if x.shape[-1:] != (weights.depth,):
+        raise wrong_shape(
+            "x", x.shape, f"a last axis of {weights.depth}, to match the weight {weights[1:3]}"
         )
+    rows = builder.rows(x, (1, math.prod(x.shape[:-1]), weights.depth))
+    return _multiply(builder, rows, weights, (*x.shape[:-1], weights.columns), epilogue)
+
+
+def emit_matmul(builder: Builder, a: Tensor, b: Tensor, shape: Shape, epilogue: Epilogue) -> Tensor:
+    *batch, rows, columns = shape
+    depth = a.shape[-1]
+    if math.prod(b.shape[:-2]) == 1:
+        x = builder.rows(a, (1, math.prod(shape[:-1]), depth))
+        return _multiply(builder, x, pack_for(builder, b, x.shape[1]), shape, epilogue)
+    x = builder.rows(a.expanded((*batch, rows, depth)), (math.prod(batch), rows, depth))
+    return _multiply(
+        builder, x, pack_for(builder, b.expanded((*batch, depth, columns)), rows), shape, epilogue
+    )
+
+
+def emit_weights_first(builder: Builder, weights: Tensor, x: Tensor, shape: Shape) -> Tensor:
+    """weights @ x, as the transpose of x' @ weights', so that it is the constant that is packed."""
+
+    def turned(tensor: Tensor) -> Tensor:
+        rank = len(tensor.shape)
+        return tensor.transposed((*range(rank - 2), rank - 1, rank - 2))
+
+    return turned(
+        emit_matmul(
+            builder, turned(x), turned(weights), (*shape[:-2], shape[-1], shape[-2]), Epilogue()
+        )
+    )
+
+
+def _epilogue(builder: Builder, weight: Array, bias: Array | None, name: str) -> Epilogue:
+    if weight.ndim != 2:
+        raise wrong_shape("weight", weight.shape, "[in, out]")
+    return Epilogue(as_bias(builder, bias, weight.shape[1]), None, Curve(name))
+
+
+def dense(builder: Builder, request: requests.Dense) -> list[Tensor]:
+    epilogue = _epilogue(builder, request.weight, request.bias, request.activation)
+    weights = pack_for(builder, builder.tensor(request.weight), math.prod(request.x.shape[:-1]))
+    return [emit_dense(builder, builder.tensor(request.x), weights, epilogue)]
+
+
+class Dense(Layer):
+    name = "dense"
+
+    def __init__(self, builder: Builder, description: layers.Dense) -> None:
+        self._epilogue = _epilogue(
+            builder, description.weight, description.bias, description.activation
+        )
+        self._weights = pack(builder, builder.tensor(description.weight))
+        builder.keep(self._weights.data, self._epilogue.bias)
+
+    def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        link.mixes_time = len(x.shape) == 1
+        return emit_dense(builder, x, self._weights, self._epilogue)

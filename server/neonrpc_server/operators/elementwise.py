@@ -1,140 +1,156 @@
 """Elementwise functions and expressions over them, with broadcasting."""
 
-import math
-from collections.abc import Collection, Sequence
-from functools import lru_cache
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from neonrpc import InvalidArgument
-from neonrpc._tensors import Array
-from neonrpc._transport import Fields
+from neonrpc._contract import layers
+from neonrpc._contract.errors import InvalidArgument
+from neonrpc._contract.functions import ARITY
+from neonrpc._contract.operators import Curve
+from neonrpc._contract.requests import Elementwise, Evaluate
+from neonrpc._contract.tensors import Shape, broadcast
 
-from ..backend import Context, native
-from .functions import ARITY
-from .parser import Apply, parse
-from .plan import Layer, Plan, Shape, Stage
+from ..backend import native
+from ..program.builder import Builder
+from ..program.tensor import Tensor
+from . import parser
+from .layer import Layer, Link
 
-PROGRAMS = {
-    name: native.Program(count, [(name, count, range(count))]) for name, count in ARITY.items()
-}
+IDENTITY = Curve("identity")
+# In postfix. A curve whose kind is one of ARITY's functions takes that many of the terms before it.
+Terms: TypeAlias = Sequence[Tensor | Curve]
 
 
-def _broadcast(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
-    if len(set(shapes)) == 1:
-        return shapes[0]
-    axes = [
-        set(extents) - {1} or {1} for extents in zip_longest(*map(reversed, shapes), fillvalue=1)
+def activation(curve: Curve) -> Any:
+    return native.Activation(curve.kind, curve.alpha, curve.beta)
+
+
+def emit_formula(builder: Builder, shape: Shape, terms: Terms) -> Tensor:
+    """The result is laid out as the largest operand is."""
+    given = list(dict.fromkeys(term for term in terms if isinstance(term, Tensor)))
+    lead = max(given, key=lambda tensor: (tensor.size, not tensor.constant)).expanded(shape)
+    order = list(range(len(shape))) if lead.repeats else lead.order()
+    inner = [axis for axis in order if shape[axis] > 1][-1:]
+
+    def arranged(tensor: Tensor) -> Tensor:
+        whole = tensor.expanded(shape)
+        # Transposing first is faster than gathering an element at a time.
+        if inner and whole.strides[inner[0]] > 1 and tensor.size >= 256:
+            padded = tensor.expanded((1,) * (len(shape) - len(tensor.shape)) + tensor.shape)
+            whole = builder.dense(padded, order).expanded(shape)
+        return whole.transposed(order)
+
+    operands, slots = (
+        [arranged(tensor) for tensor in given],
+        {t: slot for slot, t in enumerate(given)},
+    )
+    stack: list[int] = []
+    instructions = []
+    for term in terms if len(terms) > 1 else [*terms, IDENTITY]:
+        if isinstance(term, Curve):
+            arity = ARITY.get(term.kind, 1)
+            stack, sources = stack[:-arity], stack[-arity:]
+            # Live temporaries are numbered in stack order, so the next one up is free.
+            stack.append(len(slots) + sum(slot >= len(slots) for slot in stack))
+            instructions.append(
+                native.Instruction(term.kind, term.alpha, term.beta, stack[-1], sources)
+            )
+        else:
+            stack.append(slots[term])
+    strides = [operand.strides for operand in operands]
+    return builder.compute(
+        shape,
+        lambda: native.formula_step(operands[0].shape, strides, instructions),
+        *operands,
+        order=order,
+    )
+
+
+def apply(builder: Builder, function: str, *operands: Tensor) -> Tensor:
+    shape = broadcast([operand.shape for operand in operands])
+    return emit_formula(builder, shape, [*operands, Curve(function)])
+
+
+def elementwise(builder: Builder, request: Elementwise) -> list[Tensor]:
+    function, arity = request.function, ARITY.get(request.function, 1)
+    if len(request.operands) != arity:
+        raise InvalidArgument(
+            f"operands has {len(request.operands)} entries; {function} takes {arity}"
+        )
+    operands = list(map(builder.tensor, request.operands))
+    return [
+        apply(builder, each, *operands)
+        for each in (("sin", "cos") if function == "sincos" else (function,))
     ]
-    if any(len(extents) > 1 for extents in axes):
-        listed = ", ".join(
-            f"{name} has shape {shape}" for name, shape in zip(names, shapes, strict=False)
-        )
-        raise InvalidArgument(f"the operands do not broadcast together: {listed}")
-    return tuple(extents.pop() for extents in reversed(axes))
 
 
-def elementwise(threads: int, function: str | None = None, operands: Sequence[Array] = ()) -> Plan:
-    if function is None:
-        raise InvalidArgument("function is missing")
-    arity = ARITY.get(function, 1)
-    if len(operands) != arity:
-        raise InvalidArgument(f"operands has {len(operands)} entries; {function} takes {arity}")
-    size, scratch = operands[0].nbytes, 0
-    if function == "sincos":
-        both = PROGRAMS["sin"], PROGRAMS["cos"]
-        return Plan((size, size), 0, lambda context: [each.run(context, operands) for each in both])
-    program, shape = PROGRAMS[function], operands[0].shape
-    if arity > 1 and not shape == operands[1].shape == operands[-1].shape:
-        count = math.prod(_broadcast("abc", [operand.shape for operand in operands]))
-        size, scratch = 4 * count, threads * program.scratch_bytes_per_thread(min(count, 2**31))
-    return Plan((size,), scratch, lambda context: (program.run(context, operands),))
-
-
-class _Compiled:
-    """An expression as a native program, whose operands are its variables and then its numbers."""
-
-    def __init__(self, text: str) -> None:
-        terms = parse(text)
-        self.variables = list(dict.fromkeys(term for term in terms if isinstance(term, str)))
-        numbers = list(dict.fromkeys(term for term in terms if isinstance(term, float)))
-        with np.errstate(over="ignore"):
-            self.numbers = [np.array(number, np.float32) for number in numbers]
-        slots = {operand: slot for slot, operand in enumerate([*self.variables, *numbers])}
-
-        stack: list[int] = []
-        instructions = []
-        for term in terms if len(terms) > 1 else [*terms, Apply("identity")]:
-            if isinstance(term, Apply):
-                arity = ARITY.get(term.function, 1)
-                stack, sources = stack[:-arity], stack[-arity:]
-                # Live temporaries are numbered in stack order, so the next one up is free.
-                stack.append(len(slots) + sum(slot >= len(slots) for slot in stack))
-                instructions.append((term.function, stack[-1], sources))
-            else:
-                stack.append(slots[term])
-        self.program = native.Program(len(slots), instructions)
-
-    def check_names(self, given: Collection[str]) -> None:
-        for name in self.variables:
-            if name not in given:
-                raise InvalidArgument(
-                    f"the expression uses {name!r:.40}, but was given only: "
-                    f"{', '.join(given) or 'nothing'}"
-                )
-
-    def plan(self, threads: int, shapes: dict[str, Shape]) -> tuple[Shape, int]:
-        shape = _broadcast(self.variables, [shapes[name] for name in self.variables])
-        return shape, threads * self.program.scratch_bytes_per_thread(min(math.prod(shape), 2**31))
-
-    def run(self, context: Context, values: dict[str, Array]) -> Array:
-        result: Array = self.program.run(
-            context, [values[name] for name in self.variables] + self.numbers
-        )
-        return result
-
-
-_compile = lru_cache(maxsize=32)(_Compiled)
-
-
-def _by_name(named: Sequence[Fields]) -> dict[str, Array]:
-    values = {entry.get("name", ""): entry["value"] for entry in named}
+def _by_name(builder: Builder, named: Sequence[layers.Named]) -> dict[str, Tensor]:
+    values = {entry.name: builder.tensor(entry.value) for entry in named}
     if len(values) != len(named):
         raise InvalidArgument("two variables have the same name")
     return values
 
 
-def evaluate(threads: int, text: str = "", variables: Sequence[Fields] = ()) -> Plan:
-    compiled, values = _compile(text), _by_name(variables)
-    compiled.check_names(values)
-    shape, scratch = compiled.plan(threads, {name: value.shape for name, value in values.items()})
-    return Plan([4 * math.prod(shape)], scratch, lambda context: [compiled.run(context, values)])
+class _Parsed:
+    def __init__(self, text: str) -> None:
+        self._terms = parser.parse(text)
+        self.variables = list(dict.fromkeys(term for term in self._terms if isinstance(term, str)))
+
+    def check_names(self, given: Sequence[str]) -> None:
+        known = set(given)
+        for name in self.variables:
+            if name not in known:
+                raise InvalidArgument(
+                    f"the expression uses {name!r:.40}, but was given only: "
+                    f"{', '.join(given) or 'nothing'}"
+                )
+
+    def numbers(self, builder: Builder) -> dict[Any, Tensor]:
+        with np.errstate(over="ignore"):
+            return {
+                number: builder.tensor(np.array(number, np.float32))
+                for number in dict.fromkeys(self._terms)
+                if isinstance(number, float)
+            }
+
+    def emit(self, builder: Builder, values: Mapping[Any, Tensor]) -> Tensor:
+        shape = broadcast([values[name].shape for name in self.variables], self.variables)
+        terms = [
+            Curve(t.function) if isinstance(t, parser.Apply) else values[t] for t in self._terms
+        ]
+        return emit_formula(builder, shape, terms)
+
+
+def evaluate(builder: Builder, request: Evaluate) -> list[Tensor]:
+    parsed, values = _Parsed(request.text), _by_name(builder, request.variables)
+    parsed.check_names(list(values))
+    return [parsed.emit(builder, {**parsed.numbers(builder), **values})]
 
 
 class Expression(Layer):
-    def __init__(self, text: str = "", constants: Sequence[Fields] = ()) -> None:
-        self._compiled, self._constants = _compile(text), _by_name(constants)
-        if "x" in self._constants or "x" not in self._compiled.variables:
+    name = "expression"
+
+    def __init__(self, builder: Builder, description: layers.Expression) -> None:
+        self._parsed, constants = (
+            _Parsed(description.text),
+            _by_name(builder, description.constants),
+        )
+        if "x" in constants or "x" not in self._parsed.variables:
             raise InvalidArgument(
                 "an Expression's input is called x: its text must use x, "
                 "and no constant may be called x"
             )
-        self._compiled.check_names(["x", *self._constants])
-        self.resident_bytes = 256 * len(text) + sum(
-            value.nbytes + 256 for value in self._constants.values()
-        )
+        self._parsed.check_names(["x", *constants])
+        used = {name: constants[name] for name in self._parsed.variables if name != "x"}
+        self._values = {**self._parsed.numbers(builder), **used}
+        builder.keep(*self._values.values())
 
-    def plan(self, threads: int, shape: Shape) -> Stage:
-        shapes = {name: value.shape for name, value in self._constants.items()}
-        output, scratch = self._compiled.plan(threads, shapes | {"x": shape})
-        spans_time = any(
-            len(own) > len(shape) or (len(own) == len(shape) and own[:1] != (1,))
-            for own in shapes.values()
+    def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        rank = len(x.shape)
+        link.mixes_time = any(
+            len(own.shape) > rank or (len(own.shape) == rank > 0 and own.shape[0] != 1)
+            for own in self._values.values()
         )
-        return Stage(
-            output,
-            scratch,
-            lambda context, x: self._compiled.run(context, self._constants | {"x": x}),
-            spans_time,
-        )
+        return self._parsed.emit(builder, {**self._values, "x": x})

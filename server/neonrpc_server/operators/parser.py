@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from neonrpc import InvalidArgument, LimitExceeded
+from neonrpc._contract.errors import InvalidArgument, LimitExceeded
+from neonrpc._contract.functions import ARITY
 
 from ..limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
-from .functions import ARITY
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)|(?P<name>[^\W\d]\w*)|(?P<symbol>\*\*|\S)"

@@ -1,21 +1,17 @@
 """The Winograd weight transform."""
 
-from neonrpc import InvalidArgument
-from neonrpc._tensors import Array
+from neonrpc._contract.errors import InvalidArgument
+from neonrpc._contract.requests import WinogradWeights
+from neonrpc._contract.tensors import wrong_shape
 
-from ..backend import Context, native
-from .plan import Plan, float_bytes
-from .shapes import wrong_shape
+from ..backend import native
+from ..program.builder import Builder
+from ..program.tensor import Tensor
 
 
-def winograd_weights(
-    threads: int,
-    weight: Array,
-    tile: int = 2,
-    layout: str = "hwio",
-    row_stride: int | None = None,
-    matrix_stride: int | None = None,
-) -> Plan:
+def winograd_weights(builder: Builder, request: WinogradWeights) -> list[Tensor]:
+    weight, tile, layout = request.weight, request.tile, request.layout
+    row_stride, matrix_stride = request.row_stride, request.matrix_stride
     if tile not in (2, 4, 6):
         raise InvalidArgument(f"tile is {tile}; expected 2, 4 or 6")
     extents = dict(zip(layout, weight.shape, strict=False))
@@ -34,9 +30,11 @@ def winograd_weights(
             f"matrix_stride is {matrix}; matrices that span {span} values would overlap"
         )
     flat = row_stride is not None or matrix_stride is not None
-
-    def run(context: Context) -> list[Array]:
-        result = native.winograd_weights(context, weight, tile, layout == "oihw", row, matrix)
-        return [result.reshape(-1) if flat else result.reshape(matrices, inputs, outputs)]
-
-    return Plan([float_bytes(matrices, matrix)], 0, run)
+    sizes = (tile, inputs, outputs, layout == "oihw", row, matrix)
+    return [
+        builder.compute(
+            (matrices * matrix,) if flat else (matrices, inputs, outputs),
+            lambda: native.winograd_weights_step(native.WinogradWeights(*sizes)),
+            builder.tensor(weight),
+        )
+    ]

@@ -1,0 +1,1 @@
+"""Typed requests, results and errors, which the client and the server share."""

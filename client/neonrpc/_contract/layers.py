@@ -1,0 +1,79 @@
+"""Descriptions of layers, and of the chain that every model is. Each mirrors its message."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .graph import Graph
+from .operators import Curve, Reshape, Resize, Softmax, Transpose
+from .tensors import Array, Shape
+
+
+@dataclass(slots=True, eq=False)
+class Named:
+    value: Array
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dense:
+    weight: Array
+    bias: Array | None = None
+    activation: str = "identity"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Conv2d:
+    weight: Array
+    bias: Array | None = None
+    stride: Shape = (1, 1)
+    padding: Shape = (0, 0, 0, 0)
+    activation: str = "identity"
+    algorithm: str = "auto"
+    groups: int = 1
+    dilation: Shape = (1, 1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cell:
+    input_weight: Array
+    hidden_weight: Array
+    input_bias: Array | None = None
+    hidden_bias: Array | None = None
+    gate_activation: str = "sigmoid"
+    activation: str = "tanh"
+    output_activation: str | None = None
+    peepholes: Array | None = None
+    projection: Array | None = None
+    cell_clip: float | None = None
+    curves: tuple[Curve, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recurrent:
+    kind: str
+    direction: str = "forward"
+    cells: tuple[Cell, ...] = ()
+    initial_state: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Crop:
+    size: Shape = ()
+    offset: Shape | None = None
+    layout: str = "nchw"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Expression:
+    text: str = ""
+    constants: tuple[Named, ...] = ()
+
+
+Layer: TypeAlias = (
+    Dense | Conv2d | Recurrent | Resize | Crop | Transpose | Softmax | Expression | Reshape | Graph
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    layers: tuple[Layer, ...] = ()

@@ -1,0 +1,157 @@
+"""Everything that a device can be asked. Each mirrors its message in neonrpc.proto.
+
+None is changed once made. They are not frozen only because that would slow every small call.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .layers import Model, Named
+from .operators import Resize
+from .tensors import Array
+
+MAX_LENGTHS = 1 << 18
+
+
+@dataclass(slots=True, eq=False)
+class Elementwise:
+    function: str
+    operands: tuple[Array, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Evaluate:
+    text: str = ""
+    variables: tuple[Named, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class AddBias:
+    x: Array
+    bias: Array
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Dense:
+    x: Array
+    weight: Array
+    bias: Array | None = None
+    activation: str = "identity"
+
+
+@dataclass(slots=True, eq=False)
+class Softmax:
+    x: Array
+    axis: int = -1
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class GruStep:
+    gates: Array
+    hidden: Array | None = None
+    gate_weight: Array
+    state_weight: Array
+    bias: Array | None = None
+    origin_mode: bool = False
+    gate_activation: str = "sigmoid"
+    activation: str = "tanh"
+    return_gates: bool = False
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class LstmStep:
+    gates: Array
+    hidden: Array | None = None
+    cell: Array | None = None
+    weight: Array
+    bias: Array | None = None
+    peepholes: Array | None = None
+    cell_clip: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Interpolate:
+    x: Array
+    resize: Resize
+
+
+@dataclass(slots=True, eq=False)
+class WinogradWeights:
+    weight: Array
+    tile: int = 2
+    layout: str = "hwio"
+    row_stride: int | None = None
+    matrix_stride: int | None = None
+
+
+Kernel: TypeAlias = (
+    Elementwise
+    | Evaluate
+    | AddBias
+    | Dense
+    | Softmax
+    | GruStep
+    | LstmStep
+    | Interpolate
+    | WinogradWeights
+)
+
+
+@dataclass(slots=True, eq=False)
+class Load:
+    model: Model | None = None
+    model_id: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Unload:
+    model_id: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    x: Array
+    state: tuple[Array, ...] = ()
+    lengths: tuple[int, ...] = ()
+    more_inputs: tuple[Array, ...] = ()
+    model_id: str = ""
+    model: Model | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Bench:
+    call: "Call"
+    seconds: float = 1.0
+    threads: int | None = None
+
+
+Call: TypeAlias = Kernel | Load | Run | Bench
+
+
+@dataclass(slots=True, eq=False)
+class Open:
+    state: tuple[Array, ...] = ()
+    model_id: str = ""
+    model: Model | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    x: Array
+    more_inputs: tuple[Array, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class ReadState:
+    pass
+
+
+@dataclass(slots=True, eq=False)
+class Reset:
+    state: tuple[Array, ...] = ()
+
+
+StreamStep: TypeAlias = Feed | ReadState | Reset
+Request: TypeAlias = Call | Open | StreamStep

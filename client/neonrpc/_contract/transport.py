@@ -1,0 +1,74 @@
+"""What a device needs from whatever runs its calls: a server, or this process."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from .layers import Model
+from .requests import Bench, Kernel, Open, Run, StreamStep
+from .results import Benchmark, Info
+from .tensors import Array
+
+
+class ThreadState(threading.local):
+    # A bare tuple, since most calls' timings are never read.
+    timing: tuple[float, float, float, float] | None = None
+    # Set by neonrpc.aio, so that cancelling a task cancels its call.
+    cancellation: "Cancellation | None" = None
+
+    @property
+    def cancelled(self) -> bool:
+        return self.cancellation is not None and self.cancellation.cancelled
+
+
+class Cancellation:
+    def __init__(self) -> None:
+        self.cancelled = False
+        self._call: Any = None
+
+    def watch(self, call: Any) -> None:
+        self._call = call
+        if self.cancelled:
+            call.cancel()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self._call is not None:
+            self._call.cancel()
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float | None
+    thread: ThreadState = field(default_factory=ThreadState)
+
+
+class StreamTransport(Protocol):
+    def send(self, settings: Settings, request: StreamStep) -> Sequence[Array]: ...
+
+    def close(self) -> None: ...
+
+
+class ModelTransport(Protocol):
+    """It names its own model in each request."""
+
+    def run(self, settings: Settings, request: Run) -> Sequence[Array]: ...
+
+    def bench(self, settings: Settings, request: Bench) -> Benchmark: ...
+
+    def open_stream(self, settings: Settings, request: Open) -> StreamTransport: ...
+
+    def close(self, settings: Settings) -> None: ...
+
+
+class Transport(Protocol):
+    def info(self, settings: Settings) -> Info: ...
+
+    def call(self, settings: Settings, request: Kernel) -> Sequence[Array]: ...
+
+    def bench(self, settings: Settings, request: Bench) -> Benchmark: ...
+
+    def load(self, settings: Settings, model: Model) -> ModelTransport: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,244 @@
+"""Reads protobuf from a peer that is not trusted, straight into the contract's classes.
+
+The library's parser builds a whole message before anything can be counted, so 16 MiB on the wire
+can take hundreds in memory. This stops at the first limit that is passed.
+"""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.tensors import MAX_RANK, Array, check_rank, check_shape
+from .schema import DELIMITED, DTYPES, FIXED32, FIXED64, VARINT, Field, Message
+
+MAX_MESSAGES = 1 << 16  # nested in one request, tensors included
+_MAX_VALUES = 1 << 19
+_MAX_DEPTH = 16
+_MAX_TEXT_BYTES = 16 << 10
+_DOUBLE = struct.Struct("<d")
+
+
+class _Malformed(Exception):
+    pass
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    """An int64, and where it ends."""
+    value = shift = 0
+    while (byte := data[at]) > 0x7F:
+        value |= (byte & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if shift > 63:
+            raise _Malformed
+    value |= byte << shift
+    return (value if shift < 63 else (value + 2**63) % 2**64 - 2**63), at + 1
+
+
+def _next_field(data: memoryview, at: int) -> tuple[int, int, Any, int]:
+    """Its number, its wire type, its integer or bytes, and where it ends."""
+    tag, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
+    wire_type = tag & 7
+    if wire_type in (VARINT, DELIMITED):
+        value, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
+        if wire_type == VARINT:
+            return tag >> 3, wire_type, value, at
+    else:
+        value = 8 if wire_type == FIXED64 else 4 if wire_type == FIXED32 else -1
+    if not 0 <= value <= len(data) - at:
+        raise _Malformed
+    return tag >> 3, wire_type, data[at : at + value], at + value
+
+
+def _packed(data: memoryview, wire_type: int, most: int) -> list[Any]:
+    """The entries of a packed list, up to one more than `most`."""
+    if wire_type == FIXED64:
+        return [data[at : at + 8] for at in range(0, min(len(data), 8 * most + 8), 8)]
+    values: list[int] = []
+    at = 0
+    while at < len(data) and len(values) <= most:
+        value, at = _varint(data, at)
+        values.append(value)
+    return values
+
+
+def _unknown(owner: str, number: int) -> InvalidArgument:
+    return InvalidArgument(
+        f"{owner} has field {number}, which this release of neonrpc does not know"
+    )
+
+
+class Reader:
+    """Reads one message.
+
+    With `defers`, a tensor may lack its data. It then stands as an array with no memory, and is
+    listed in `deferred`, in the order of its chunks. `check_size` gets each tensor's name and
+    bytes. Unless it is `strict`, it passes over fields that it does not know.
+    """
+
+    __slots__ = (
+        "_check_size",
+        "_defers",
+        "_messages",
+        "_strict",
+        "_values",
+        "deferred",
+        "inline_bytes",
+        "reply_limit",
+    )
+
+    def __init__(
+        self,
+        defers: bool,
+        strict: bool = True,
+        check_size: Callable[[str, int], None] | None = None,
+    ) -> None:
+        self._defers, self._strict, self._check_size = defers, strict, check_size
+        self._messages = self._values = self.inline_bytes = self.reply_limit = 0
+        self.deferred: list[Array] = []
+
+    @property
+    def object_bytes(self) -> int:
+        """Roughly what was read takes, besides its tensors' data."""
+        return 400 * self._messages + 48 * self._values
+
+    def read(self, message: Message, data: bytes) -> Any:
+        """A message that is nothing but a oneof gives its member, or None."""
+        try:
+            return self._message(message, memoryview(data), 0)
+        except (_Malformed, IndexError, UnicodeDecodeError, struct.error):
+            raise InvalidArgument(f"the message is not a valid {message.name}") from None
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > _MAX_VALUES or self._messages > MAX_MESSAGES:
+            raise LimitExceeded(
+                f"the request has too many parts; the limit is {MAX_MESSAGES} tensors and other "
+                f"messages, and {_MAX_VALUES} values"
+            )
+
+    def _message(self, message: Message, data: memoryview, depth: int) -> Any:
+        if depth > _MAX_DEPTH:
+            raise InvalidArgument(f"{message.name} is nested more than {_MAX_DEPTH} deep")
+        self._messages += 1
+        found: dict[str, Any] = {}
+        lists: dict[str, list[Any]] = {}
+        deferred: list[tuple[int, Array]] = []
+        at, end, before = 0, len(data), len(self.deferred)
+        while at < end:
+            number, wire_type, raw, at = _next_field(data, at)
+            self._count(1)
+            field = message.fields.get(number)
+            if field is None:
+                if self._strict:
+                    raise _unknown(message.name, number)
+            elif field.most:
+                self._extend(lists.setdefault(field.name, []), field, wire_type, raw, depth)
+            elif wire_type != field.wire_type or (
+                field.wire_type == DELIMITED and field.attribute in found
+            ):
+                raise _Malformed  # protobuf would merge the two, but nothing writes them so
+            elif field.name == "reply_limit":
+                self.reply_limit = raw if depth == 0 else self.reply_limit
+            elif raw != 0 or not field.zero_is_absent:
+                found[field.attribute] = self._value(field, raw, depth)
+            if len(self.deferred) > before:
+                deferred += [(number, array) for array in self.deferred[before:]]
+                del self.deferred[before:]
+        if deferred:  # fields may come in any order
+            self.deferred += [array for _, array in sorted(deferred, key=lambda pair: pair[0])]
+        if message.make is None:
+            if depth > 0 and not found:
+                raise InvalidArgument(f"a {message.name} is empty")
+            return next(iter(found.values()), None)
+        for name, entries in lists.items():
+            if entries:
+                found[name] = tuple(entries)
+        for name in message.required:
+            if name not in found:
+                raise InvalidArgument(f"{name} is missing")
+        return message.make(**found)
+
+    def _extend(
+        self, entries: list[Any], field: Field, wire_type: int, raw: Any, depth: int
+    ) -> None:
+        if wire_type == field.wire_type:
+            entries.append(self._value(field, raw, depth))
+        elif wire_type == DELIMITED:
+            items = _packed(raw, field.wire_type, field.most)
+            self._count(len(items))
+            entries += (
+                items
+                if field.kind == "integer"
+                else [self._value(field, item, depth) for item in items]
+            )
+        else:
+            raise _Malformed
+        if len(entries) > field.most:
+            raise LimitExceeded(f"{field.name} has too many entries; the limit is {field.most}")
+
+    def _value(self, field: Field, raw: Any, depth: int) -> Any:
+        kind = field.kind
+        if kind == "tensor":
+            return self._tensor(field, raw)
+        if kind == "message":
+            return self._message(field.message, raw, depth + 1)
+        if kind == "real":
+            return _DOUBLE.unpack(raw)[0]
+        if kind == "enum":
+            if raw not in field.names:
+                raise InvalidArgument(
+                    f"{field.name} is {raw}, which this release of neonrpc does not know"
+                )
+            return field.names[raw]
+        if kind == "text":
+            if len(raw) > _MAX_TEXT_BYTES:
+                raise LimitExceeded(
+                    f"{field.name} has {len(raw)} bytes; "
+                    f"the limit on its length is {_MAX_TEXT_BYTES}"
+                )
+            return str(raw, "utf-8")
+        return bool(raw) if kind == "flag" else raw
+
+    def _tensor(self, field: Field, message: memoryview) -> Array:
+        name, code, data, at = field.name, 0, message[:0], 0
+        extents: list[int] = []
+        self._messages += 1
+        while at < len(message):
+            number, wire_type, raw, at = _next_field(message, at)
+            self._count(1)
+            if number == 1 and wire_type == VARINT:
+                code = raw
+            elif number == 2 and wire_type in (VARINT, DELIMITED):
+                extents += _packed(raw, VARINT, MAX_RANK) if wire_type else [raw]
+                check_rank(name, len(extents))
+            elif number == 3 and wire_type == DELIMITED:
+                data = raw
+            elif self._strict:
+                raise _unknown("Tensor", number)
+        dtype, shape = DTYPES.get(code), tuple(extents)
+        if dtype is None or dtype not in field.dtypes:
+            expected = " or ".join(map(str, field.dtypes))
+            raise InvalidArgument(
+                f"{name} has dtype {code if dtype is None else dtype}; expected {expected}"
+            )
+        check_shape(name, shape)
+        size = math.prod(shape) * dtype.itemsize
+        if len(data) != size and (data or not self._defers):
+            raise InvalidArgument(
+                f"{name} has {len(data)} bytes of data; {dtype} of shape {shape} needs {size}"
+            )
+        if self._check_size:
+            self._check_size(name, size)
+        if len(data) != size:
+            self.deferred.append(
+                np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=[0] * len(shape))
+            )
+            return self.deferred[-1]
+        self.inline_bytes += size
+        return np.ndarray(
+            shape, dtype, bytearray(data)
+        )  # a copy is aligned, and lets the message go

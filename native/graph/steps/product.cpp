@@ -1,0 +1,51 @@
+#include "graph/steps.h"
+#include "graph/steps/alternator.h"
+#include "runtime/thread_pool.h"
+
+namespace neonrpc {
+
+SharedStep pack_step(const Shape& shape, const Shape& strides) {
+  const Matrix matrix{nullptr, shape.at(1), shape.at(2)};
+  require(strides.at(2) == 1 || strides[1] == 1, "a matrix is contiguous in neither direction");
+  const auto run = [=](const Context& context, Operands at, Scratch) {
+    for (size_t i = 0; i < shape[0]; ++i) {
+      pack(context, at[0] + i * strides[0], strides[1], strides[2], matrix.depth, matrix.columns,
+           at[1] + i * matrix.floats());
+    }
+  };
+  const size_t packed = shape[0] * matrix.floats();
+  return share({{floats(span_of(shape, strides)), floats(packed)}, 8.0 * packed, {}, run});
+}
+
+SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
+                        Activation activation) {
+  const size_t count = shape.at(0), rows = shape.at(1), depth = shape.at(2);
+  require(strides.at(2) == 1, "the rows are not contiguous");
+  const size_t matrix_stride = strides[0], row_stride = strides[1], results = rows * columns;
+  const double work = double(count) * std::max<size_t>(rows, 4) * (depth + 4) * columns;
+  const auto run = [=, backwards = Alternator()](const Context& context, Operands at, Scratch) {
+    const Matrix weights{at[1], depth, columns, packed};
+    const Rows<const float> residual{at[3], columns};
+    const size_t threads = count == 1 ? 1 : threads_for(context, work);
+    parallel_for(context, count >= threads ? threads : 1, count, [&](size_t i) {
+      multiply(context,
+               {rows,
+                {at[0] + i * matrix_stride, row_stride},
+                {at[2], 0},
+                {at[4] + i * results, columns},
+                activation,
+                backwards(),
+                residual.from(i * rows, 0)},
+               weights[i]);
+    });
+  };
+  return share(
+      {{floats(span_of(shape, strides)),
+        floats(count * Matrix{nullptr, depth, columns, packed}.floats()), optional_floats(columns),
+        optional_floats(count * results), floats(count * results)},
+       work,
+       {},
+       run});
+}
+
+}  // namespace neonrpc

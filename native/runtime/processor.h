@@ -1,0 +1,17 @@
+// What sizes the kernels' blocks and decides when to use threads. None of it changes a result.
+#pragma once
+
+#include <cstddef>
+
+namespace neonrpc {
+
+struct Processor {
+  size_t first_cache = 32 << 10;    // bytes of data cache
+  size_t second_cache = 256 << 10;  // one core's share
+  double waking_work = 1 << 19;     // multiply-adds that repay waking a thread
+};
+
+// Set once, before any step is made: a step's scratch is sized from it.
+inline Processor processor;
+
+}  // namespace neonrpc

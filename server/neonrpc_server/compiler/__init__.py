@@ -1,0 +1,1 @@
+"""Turns a model into programs, one for each shape of input."""

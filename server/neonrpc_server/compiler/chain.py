@@ -1,0 +1,256 @@
+"""A resident model: a chain of layers, and a program for each of the last few shapes of input."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neonrpc._contract import graph, layers, operators
+from neonrpc._contract.contents import tensors_in
+from neonrpc._contract.errors import InvalidArgument, LimitExceeded
+from neonrpc._contract.operators import check_lengths
+from neonrpc._contract.tensors import INT32, Array, DType, Shape, wrong_shape
+
+from ..backend import Context
+from ..limits import MAX_CHAIN_LAYERS
+from ..operators.conv2d import Conv2d
+from ..operators.dense import Dense
+from ..operators.elementwise import Expression
+from ..operators.interpolate import Interpolate
+from ..operators.layer import Layer, Link, StateSlot
+from ..operators.rearrange import Crop, Reshape, Transpose
+from ..operators.recurrent import Recurrent
+from ..operators.softmax import Softmax
+from ..program.builder import Builder
+from ..program.compiled import Compiled
+from .graph import Graph, check_indices
+
+_LAYERS: dict[type, type[Layer]] = {
+    layers.Dense: Dense,
+    layers.Conv2d: Conv2d,
+    layers.Recurrent: Recurrent,
+    layers.Crop: Crop,
+    layers.Expression: Expression,
+    operators.Resize: Interpolate,
+    operators.Transpose: Transpose,
+    operators.Reshape: Reshape,
+    operators.Softmax: Softmax,
+    graph.Graph: Graph,
+}
+_KEPT_SCHEDULES = 8
+_KEPT_TABLE_BYTES = 1 << 20  # a schedule with more is made again for each call
+_BYTES_PER_STEP = 1024  # of objects, so that even a model without weights has a size
+_INITIAL = (0,)  # the shape that stands for the initial state
+
+
+class Signature(NamedTuple):
+    """All that a program depends on."""
+
+    inputs: tuple[tuple[Shape, DType], ...]
+    lengths: int = 0
+    repeats: bool = False  # the inputs lead with time, and the chain runs once for each step
+
+
+class Part(NamedTuple):
+    """One layer of a schedule."""
+
+    name: str
+    flops: float
+    bytes: int  # of its input and its output
+    end: int  # the number of steps up to its last
+
+
+class Schedule:
+    """A chain's program for one signature. It holds no tensors of a call."""
+
+    def __init__(
+        self, compiled: Compiled, link: Link, parts: Sequence[Part], unstreamable: str
+    ) -> None:
+        self.compiled, self.slots, self.parts = compiled, link.slots, parts
+        self.results = len(compiled.output_bytes) - len(link.slots)
+        self.unstreamable = unstreamable  # the first layer that works across the time axis, if any
+        self._sequences = link.sequences
+
+    def check_state(self, state: Sequence[Array], x: Shape) -> None:
+        if len(state) != len(self.slots):
+            raise InvalidArgument(
+                f"state has {len(state)} arrays; the model needs {len(self.slots)}"
+            )
+        for array, slot in zip(state, self.slots, strict=True):
+            if (
+                array.shape != slot.shape
+                and array.shape != _INITIAL
+                and not slot.accepts(array.shape)
+            ):
+                if slot.name is not None:
+                    raise wrong_shape(f"state {slot.name!r}", array.shape, slot.shape)
+                raise wrong_shape("state", array.shape, f"{slot.shape} for x of shape {x}")
+
+    def check_lengths(self, lengths: Sequence[int]) -> None:
+        if not self._sequences:
+            raise InvalidArgument("lengths was given, but the model has no recurrent layer")
+        for steps, *batch in self._sequences:
+            check_lengths(lengths, steps, math.prod(batch))
+
+    def arguments(
+        self, inputs: tuple[Array, ...], state: Sequence[Array], lengths: Sequence[int] = ()
+    ) -> tuple[Array, ...]:
+        if lengths:
+            inputs += (np.array(lengths, INT32),)
+        if not state:
+            return (
+                (*inputs, *[slot.initial_array() for slot in self.slots]) if self.slots else inputs
+            )
+        pairs = zip(state, self.slots, strict=True)
+        return (*inputs, *[array if array.size else slot.initial_array() for array, slot in pairs])
+
+
+class Chain:
+    """Made from shapes alone. `fill` then reads the weights, once, and lets go of them."""
+
+    def __init__(self, threads: int, description: layers.Model) -> None:
+        parts = description.layers
+        if len(parts) > MAX_CHAIN_LAYERS:
+            raise LimitExceeded(
+                f"the chain has {len(parts)} layers; the limit is {MAX_CHAIN_LAYERS}"
+            )
+        if not parts:
+            raise InvalidArgument("layers must not be empty")
+        self._threads, self._names = threads, [_LAYERS[type(part)].name for part in parts]
+        builder = Builder(threads)
+        make: Callable[[Any], Any] = lambda part: _LAYERS[type(part)](builder, part)  # type: ignore[call-arg]  # noqa: E731
+        self.layers: list[Layer] = [
+            self._naming(index, make, part) for index, part in enumerate(parts)
+        ]
+        self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
+        graphs = [layer.compiled for layer in self.layers if isinstance(layer, Graph)]
+        # A stream takes many steps in one pass through the layers, unless a graph fixes the shapes.
+        self.repeats = bool(graphs) or not self.recurrent
+        self._stocks = [builder.stock(), *(stock for each in graphs for stock in each.stocks)]
+        self._graph_tables = sum(each.table_bytes for each in graphs)
+        steps = _KEPT_SCHEDULES * sum(map(_most_steps, parts)) + sum(
+            len(each.program) for each in graphs
+        )
+        self.base_bytes = (
+            sum(stock.nbytes for stock in self._stocks)
+            + self._graph_tables
+            + steps * _BYTES_PER_STEP
+        )
+        self.packing_bytes = max(stock.filling_bytes - stock.nbytes for stock in self._stocks)
+        self.resident_bytes = self.base_bytes  # with what its schedules have added
+        self._schedules: dict[Signature, Schedule] = {}
+        self._lock = threading.Lock()
+
+    def fill(self, context: Context, header: layers.Model, description: layers.Model) -> None:
+        """`header` is what the chain was made from, and `description` has all its data."""
+        for part in description.layers:
+            if isinstance(part, graph.Graph):
+                check_indices(part)
+        pairs = zip(tensors_in(header), tensors_in(description), strict=True)
+        arrived = {id(stand_in): array for (_, stand_in), (_, array) in pairs}
+        for stock in self._stocks:
+            stock.fill(context, arrived)
+
+    def slots(self, batch: Shape) -> list[StateSlot]:
+        return [slot for layer in self.layers for slot in layer.slots(batch)]
+
+    def schedule(self, signature: Any) -> Schedule:
+        """`signature` is a Signature, or a plain tuple like one, which is quicker to make."""
+        schedule = self._schedules.get(signature)
+        if schedule is None:
+            signature = Signature(*signature)
+            schedule = self._repeated(signature) if signature.repeats else self._compile(signature)
+            if schedule.compiled.table_bytes - self._graph_tables <= _KEPT_TABLE_BYTES:
+                with self._lock:
+                    self._schedules[signature] = schedule
+                    if len(self._schedules) > _KEPT_SCHEDULES:
+                        del self._schedules[next(iter(self._schedules))]
+                self.recount()
+        return schedule
+
+    def need(self, schedule: Schedule) -> int:
+        """The bytes that a run takes, besides the model's own."""
+        compiled = schedule.compiled
+        if compiled.has_run:
+            return compiled.need
+        own = sum(stock.filling_bytes for stock in compiled.stocks if stock in self._stocks)
+        return compiled.need - own - min(self._graph_tables, compiled.table_bytes)
+
+    def recount(self, forget: bool = False) -> None:
+        """A schedule's first run adds its tables, and the forms of the weights that it needs."""
+        with self._lock:
+            if forget:
+                self._schedules.clear()
+            ran = [each.compiled for each in self._schedules.values() if each.compiled.has_run]
+            stocks = {stock for compiled in ran for stock in compiled.stocks} - set(self._stocks)
+            tables = sum(compiled.table_bytes - self._graph_tables for compiled in ran)
+            self.resident_bytes = (
+                self.base_bytes + sum(stock.nbytes for stock in stocks) + max(tables, 0)
+            )
+
+    def _naming(self, index: int, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except InvalidArgument as error:
+            if len(self._names) == 1:
+                raise
+            raise InvalidArgument(f"layer {index} ({self._names[index]}): {error}") from None
+
+    def _compile(self, signature: Signature) -> Schedule:
+        builder = Builder(self._threads)
+        x, *more = (builder.input(shape, dtype) for shape, dtype in signature.inputs)
+        link = Link(more, builder.input((signature.lengths,), INT32) if signature.lengths else None)
+        parts, unstreamable = [], ""
+        for index, layer in enumerate(self.layers):
+            if link.more_outputs:
+                raise InvalidArgument("a graph with several outputs must be the chain's last layer")
+            link.feeds_convolution = self._names[index + 1 : index + 2] == [Conv2d.name]
+            before, flops = x, builder.flops
+            x = self._naming(
+                index, layer.emit, builder, x if layer.keeps_uint8 else builder.floats(x), link
+            )
+            if link.more_inputs:
+                raise InvalidArgument(f"the model takes one input, and was given {len(more) + 1}")
+            if link.mixes_time and not unstreamable:
+                unstreamable = f"layer {index} ({layer.name})"
+            name = layer.kind.partition("_")[0] if isinstance(layer, Recurrent) else layer.name
+            parts.append(
+                Part(name, builder.flops - flops, before.nbytes + x.nbytes, len(builder.calls))
+            )
+        compiled = builder.finish([x, *link.more_outputs, *link.next_states])
+        parts[-1] = parts[-1]._replace(end=len(builder.calls))
+        return Schedule(compiled, link, parts, unstreamable)
+
+    def _repeated(self, signature: Signature) -> Schedule:
+        times = {shape[:1] for shape, _ in signature.inputs}
+        if len(times) > 1 or times == {()}:
+            shapes = ", ".join(str(shape) for shape, _ in signature.inputs)
+            raise InvalidArgument(
+                f"the frames have shapes {shapes}; expected one leading axis of time"
+            )
+        (count,), lead = times.pop(), (1,) * bool(self.recurrent)
+        once = self._compile(
+            Signature(tuple((lead + shape[1:], dtype) for shape, dtype in signature.inputs))
+        )
+        builder = Builder(self._threads)
+        inputs = [builder.input(shape, dtype) for shape, dtype in signature.inputs]
+        results = builder.repeat(
+            once.compiled, inputs, [builder.input(slot.shape) for slot in once.slots], count
+        )
+        for index, result in enumerate(results[: once.results] if lead else ()):
+            if result.shape[1:2] == lead:
+                results[index] = builder.reshape(result, (count, *result.shape[2:]))
+        return Schedule(
+            builder.finish(results),
+            Link([], None, slots=once.slots),
+            (),
+            once.unstreamable if lead else "",
+        )
+
+
+def _most_steps(part: layers.Layer) -> int:
+    if isinstance(part, layers.Expression):
+        return 1 + len(part.text) // 8
+    return len(part.cells) if isinstance(part, layers.Recurrent) else 1

@@ -1,0 +1,1 @@
+"""Plans, admits and runs requests. It knows no protocol."""

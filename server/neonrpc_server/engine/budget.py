@@ -1,0 +1,256 @@
+"""Admission: one budget of bytes for calls, streams and resident models, and a few compute slots.
+
+Invariants, all under one lock:
+
+- `granted` is the sum of the live grants, and `granted + store.bytes` never rises past the budget
+  by admission. A stream's state and a model's growth move in from a grant that had reserved them.
+- A model with users is never evicted. It gains a user only on admission, so waiting calls cannot
+  lock each other out.
+- A slot is held only while computing, never while waiting for the network or for memory. So those
+  who hold slots always finish, and slots go in the order that they were asked for.
+- A call that waits for memory holds nothing. Others may pass it for as long as what was there
+  before it is in its way. From then on it is owed its room, and they pass only if they leave that
+  free. So it waits for no more than those before it and one round of those who passed.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+from neonrpc._contract.errors import DeadlineExceeded, Overloaded, Unavailable
+from neonrpc._contract.sizes import format_size
+
+from ..compiler.chain import Chain
+from ..limits import Limits
+from .store import Resident, Store
+
+# A call this small passes if the small ones together leave the room that is owed.
+_SMALL_BYTES = 1 << 20
+_POLL_SECONDS = 0.05  # how soon a waiting call notices that its client has gone
+
+
+@dataclass(slots=True, eq=False)
+class Grant:
+    """What one call, stream or step asks for, and then holds."""
+
+    size: int
+    model_id: str | None = None  # of a model that it keeps from eviction
+    is_call: bool = False
+    is_transfer: bool = False  # it holds a thread while its tensors move
+    is_stream: bool = False  # it may stay for as long as its client likes
+    received: int = 0  # bytes that are in memory already, while it waits
+    ticket: int = 0
+    resident: Resident | None = None
+    has_slot: bool = False
+
+
+class Budget:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.store = Store()
+        self.granted = self.calls = self.streams = self.admissions = 0
+        self.stopping = False
+        self._transfers = self._computing = 0
+        self._live: set[Grant] = set()
+        self._queue: list[Grant] = []  # for memory
+        self._slot_queue: list[Grant] = []
+        self._tickets = count()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+
+    @property
+    def used(self) -> int:
+        return self.granted + self.store.bytes
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue) + len(self._slot_queue)
+
+    def admit(self, grant: Grant, has_ended: Callable[[], bool]) -> None:
+        """Reserves the grant's bytes, waiting if need be."""
+        with self._lock:
+            grant.ticket = next(self._tickets)
+            if self._try(grant):
+                return
+            received = grant.received + sum(waiter.received for waiter in self._queue)
+            if received > self.limits.memory_budget_bytes // 4:
+                raise self._overloaded(grant, "the queue is full")
+            self._wait(self._queue, grant, self._try, has_ended)
+
+    def take_slot(self, grant: Grant, has_ended: Callable[[], bool]) -> None:
+        with self._lock:
+            if not self._try_slot(grant):
+                self._wait(self._slot_queue, grant, self._try_slot, has_ended)
+
+    def return_slot(self, grant: Grant) -> None:
+        with self._lock:
+            self._computing -= grant.has_slot
+            grant.has_slot = False
+            if self._slot_queue:
+                self._changed.notify_all()
+
+    def release(self, grant: Grant) -> None:
+        """Does nothing the second time, or for a grant that was never admitted."""
+        with self._lock:
+            if grant not in self._live:
+                return
+            self._live.remove(grant)
+            self.granted -= grant.size
+            self.calls -= grant.is_call
+            self._transfers -= grant.is_transfer
+            if grant.resident:
+                grant.resident.users -= 1
+                self.store.settle(grant.resident)
+                grant.resident = None
+            if self._queue:
+                self._changed.notify_all()
+
+    def resize(self, grant: Grant, size: int) -> None:
+        """For a stream's state and its model, whose bytes the step that made them had reserved."""
+        with self._lock:
+            self.granted += size - grant.size
+            grant.size = size
+            if grant.resident:
+                self.store.settle(grant.resident)
+
+    def peek(self, model_id: str, is_call: bool) -> Chain:
+        with self._lock:
+            resident = self.store.find(model_id, is_call)
+            resident.unwanted = False
+            return resident.model
+
+    def is_crowded_by_twin(self, outline: bytes, size: int) -> bool:
+        """Whether `size` cannot be had now for models in use, one of which has this outline."""
+        with self._lock:
+            in_use = self.store.bytes_in_use(outline)
+            return in_use > 0 and in_use + size > self.limits.memory_budget_bytes
+
+    def pin(
+        self, grant: Grant, model_id: str, new: Resident | None = None, payer: Grant | None = None
+    ) -> bool:
+        """Ties a model to the grant. A new one's bytes move from the payer to the store."""
+        with self._lock:
+            resident = self.store.get(model_id)
+            if resident is None and new and payer:
+                self.store.add(resident := new)
+                payer.size -= new.bytes
+                self.granted -= new.bytes
+            if resident:
+                resident.users, resident.unwanted = resident.users + 1, False
+            grant.resident = resident
+            return resident is not None
+
+    def unload(self, model_id: str) -> None:
+        with self._lock:
+            if resident := self.store.get(model_id):
+                resident.unwanted = True
+                self.store.settle(resident)
+
+    def open_stream(self) -> None:
+        with self._lock:
+            if self.streams >= self.limits.max_streams:
+                raise Overloaded(
+                    f"the server already has its limit of {self.streams} open streams "
+                    "(--max-streams)"
+                )
+            self.streams += 1
+
+    def close_stream(self) -> None:
+        with self._lock:
+            self.streams -= 1
+
+    def _wait(
+        self,
+        queue: list[Grant],
+        grant: Grant,
+        attempt: Callable[[Grant], bool],
+        has_ended: Callable[[], bool],
+    ) -> None:
+        limits = self.limits
+        # An upload that has arrived is not thrown away: max_transfers bounds those.
+        if self.waiting >= limits.max_waiting and not (grant.is_transfer and grant in self._live):
+            raise self._overloaded(grant, "the queue is full")
+        give_up = time.monotonic() + limits.max_wait_seconds
+        queue.append(grant)
+        try:
+            while time.monotonic() < give_up:
+                if has_ended():
+                    raise DeadlineExceeded("the call ended while it was waiting")
+                if attempt(grant):
+                    return
+                self._changed.wait(_POLL_SECONDS)
+            raise self._overloaded(grant, f"it has waited {limits.max_wait_seconds} s")
+        finally:
+            queue.remove(grant)
+            self._changed.notify_all()
+
+    def _try_slot(self, grant: Grant) -> bool:
+        if self._computing < self.limits.max_calls and self._slot_queue[:1] in ([], [grant]):
+            self._computing += 1
+            grant.has_slot = True
+        return grant.has_slot
+
+    def _try(self, grant: Grant) -> bool:
+        if self.stopping:
+            raise Unavailable("the server is stopping")
+        resident = None if grant.model_id is None else self.store.find(grant.model_id)
+        if resident:
+            self.store.settle(resident)
+        if self._lacks_a_thread(grant) or (self._queue and not self._may_pass(grant, resident)):
+            return False
+        shortfall = self.granted + self.store.bytes + grant.size - self.limits.memory_budget_bytes
+        if shortfall > 0 and not self.store.free(shortfall, resident):
+            return False
+        if resident:
+            resident.users += 1
+            self.store.hits += 1
+        grant.resident, grant.ticket = resident, next(self._tickets)
+        self._live.add(grant)
+        self.granted += grant.size
+        self.calls += grant.is_call
+        self._transfers += grant.is_transfer
+        self.admissions += 1
+        return True
+
+    def _lacks_a_thread(self, grant: Grant) -> bool:
+        return grant.is_transfer and self._transfers >= self.limits.max_transfers
+
+    def _may_pass(self, grant: Grant, resident: Resident | None) -> bool:
+        budget = self.limits.memory_budget_bytes
+        if self.granted + grant.size > budget:
+            return False  # it would not fit anyway
+        for waiter in self._queue:
+            if waiter is grant:
+                break
+            # Those admitted since the waiter came are passers, even if they had come before it.
+            older = {held for held in self._live if held.is_stream or held.ticket < waiter.ticket}
+            models = {held.resident for held in older} | {self.store.peek(waiter.model_id)}
+            room = budget - waiter.size - _held(older, models)
+            if room < 0 or self._lacks_a_thread(waiter):
+                continue
+            passers = {
+                held
+                for held in self._live - older
+                if held.size <= _SMALL_BYTES or grant.size > _SMALL_BYTES
+            }
+            return (
+                _held(
+                    passers | {grant}, ({held.resident for held in passers} | {resident}) - models
+                )
+                <= room
+            )
+        return True
+
+    def _overloaded(self, grant: Grant, why: str) -> Overloaded:
+        return Overloaded(
+            f"the server is busy and {why}: the call needs {format_size(grant.size)}, "
+            f"and {self.calls} calls and "
+            f"{self.streams} streams are using {format_size(self.used)} of "
+            f"{format_size(self.limits.memory_budget_bytes)} (--memory-budget)"
+        )
+
+
+def _held(grants: set[Grant], models: set[Resident | None]) -> int:
+    return sum(grant.size for grant in grants) + sum(model.bytes for model in models if model)

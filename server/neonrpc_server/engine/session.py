@@ -1,0 +1,124 @@
+"""The state of one stream, wherever it runs."""
+
+import math
+from collections.abc import Sequence
+
+from neonrpc._contract.errors import InvalidArgument
+from neonrpc._contract.requests import Feed, Open, ReadState, Reset, StreamStep
+from neonrpc._contract.results import Result
+from neonrpc._contract.tensors import Array, Shape, wrong_shape
+
+from ..backend import Context
+from ..compiler.chain import Chain, Schedule
+from ..operators.layer import StateSlot
+from .job import Job
+from .runs import run_schedule, signature
+
+
+def _stored_batch(model: Chain) -> Shape:
+    return max((layer.stored_batch for layer in model.recurrent), default=())
+
+
+def _batch_of(array: Array, slot: StateSlot) -> int:
+    return 0 if slot.name is not None else array.size // (slot.shape[0] * slot.shape[-1])
+
+
+def _check_start(model: Chain, state: Sequence[Array]) -> None:
+    for layer in model.recurrent:
+        if layer.direction != "forward":
+            raise InvalidArgument(
+                f"a {layer.direction} layer needs the whole sequence, so it cannot stream"
+            )
+    slots = model.slots(_stored_batch(model))
+    if state and len(state) != len(slots):
+        raise InvalidArgument(f"state has {len(state)} arrays; the model needs {len(slots)}")
+    for array, slot in zip(state, slots, strict=False):
+        if array.shape == (0,):
+            continue
+        if slot.name is not None:
+            if array.shape != slot.shape:
+                raise wrong_shape(f"state {slot.name!r}", array.shape, slot.shape)
+            continue
+        cells, size = slot.shape[0], slot.shape[-1]
+        if not slot._replace(shape=(cells, _batch_of(array, slot), size)).accepts(array.shape):
+            raise wrong_shape(
+                "state", array.shape, f"({cells}, batch, {size}) or ({cells}, {size})"
+            )
+
+
+class Session:
+    """The state changes only when a job has run to its end. One request is planned at a time."""
+
+    def __init__(self) -> None:
+        self._state: Sequence[Array] = ()
+        self._slots: list[StateSlot] | None = (
+            None  # of the latest step, for when the state is reset
+        )
+        self._schedule: Schedule | None = None  # of the step that is planned
+        self._suits: list[StateSlot] | None = None  # slots that the state is known to fill
+
+    @property
+    def state_bytes(self) -> int:
+        return sum([array.nbytes for array in self._state])
+
+    def plan(self, request: Open | StreamStep, model: Chain) -> Job:
+        if type(request) is Feed:
+            return self._plan_feed(request, model)
+        if isinstance(request, ReadState):
+            sizes = [4 * math.prod(slot.shape) for slot in self._current_slots(model)]
+            return Job(sum(sizes), sizes, self._read)
+        assert isinstance(request, Open | Reset)
+        _check_start(model, request.state)
+        return Job(2 * sum(array.nbytes for array in request.state), (), self._start)
+
+    def _plan_feed(self, request: Feed, model: Chain) -> Job:
+        schedule = self._schedule = model.schedule(signature(request, 0, model.repeats))
+        if schedule.slots is not self._suits:
+            self._check(schedule, request)
+        compiled = schedule.compiled
+        return Job(model.need(schedule), compiled.output_bytes[: schedule.results], self._feed)
+
+    def _check(self, schedule: Schedule, request: Feed) -> None:
+        if schedule.unstreamable:
+            raise InvalidArgument(
+                f"{schedule.unstreamable} works across the time axis, so it cannot stream"
+            )
+        try:
+            if self._state:
+                schedule.check_state(self._state, request.x.shape)
+        except InvalidArgument as error:
+            raise InvalidArgument(
+                f"the batch differs from the stream's; use feed() for several steps, "
+                f"or reset() for a new batch: {error}"
+            ) from None
+
+    def _feed(self, context: Context, request: Feed, model: Chain) -> Result:
+        schedule, self._schedule = self._schedule, None
+        assert schedule
+        if schedule.slots is self._suits:
+            arguments = (request.x, *request.more_inputs, *self._state)
+        else:
+            arguments = schedule.arguments((request.x, *request.more_inputs), self._state)
+        outputs = run_schedule(context, model, schedule, arguments)
+        self._state = outputs[schedule.results :]
+        self._slots = self._suits = schedule.slots
+        return Result(outputs[: schedule.results])
+
+    def _current_slots(self, model: Chain) -> list[StateSlot]:
+        slots = self._slots or model.slots(_stored_batch(model))
+        # Parts that were left out take the batch of those that were given.
+        batch = max(map(_batch_of, self._state, slots), default=0)
+        return model.slots(_stored_batch(model) or (batch,) * (batch > 1)) if batch else slots
+
+    def _read(self, context: Context, request: ReadState, model: Chain) -> Result:
+        slots = self._current_slots(model)
+        if not self._state:
+            return Result([slot.initial_array() for slot in slots])
+        pairs = zip(self._state, slots, strict=True)
+        return Result(
+            [array.copy() if array.size else slot.initial_array() for array, slot in pairs]
+        )
+
+    def _start(self, context: Context, request: Open | Reset, model: Chain) -> Result:
+        self._state, self._suits = [array.copy() for array in request.state], None
+        return Result()

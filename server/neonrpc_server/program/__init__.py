@@ -1,0 +1,1 @@
+"""Builds native programs: views of buffers, steps between them, and the arena that holds them."""

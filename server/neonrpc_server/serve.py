@@ -1,0 +1,97 @@
+"""The entry point of a server. It alone joins the engine, the gRPC door and monitoring."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from neonrpc._wire.address import Address
+
+from . import allocator
+from .engine.budget import Budget
+from .engine.engine import Engine
+from .engine.exchange import Service
+from .grpc.door import Door
+from .limits import Limits
+from .monitoring import logs
+from .monitoring.history import History
+from .monitoring.http import MetricsServer
+from .monitoring.metrics import Metrics
+
+_log = logging.getLogger("neonrpc")
+_SWEEP_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Config:
+    listen: Address | str  # a string is "unix:/path"
+    metrics: Address | None = None
+    threads: int | None = None
+    limits: Limits = field(default_factory=Limits)
+    tls_dir: str | None = None
+    token: str | None = field(default=None, repr=False)
+    insecure: bool = False
+    sysfs: str = "/sys"
+
+
+class Server:
+    """Serves from construction until `stop`."""
+
+    def __init__(self, config: Config) -> None:
+        self.engine = Engine(config.threads, config.limits, config.sysfs)
+        self._budget = Budget(config.limits)
+        metrics = Metrics(self.engine, self._budget)
+        self._history = History(self.engine, self._budget, metrics)
+        service = Service(self.engine, self._budget, metrics)
+        self._door = Door(service, config.listen, config.tls_dir, config.token, config.insecure)
+        self.address = self._door.address
+        self.metrics = config.metrics and MetricsServer(config.metrics, metrics, self._history)
+        self._door.open()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._keep_house, daemon=True).start()
+
+    def _keep_house(self) -> None:
+        seen = trimmed = 0
+        while not self._stopped.wait(_SWEEP_SECONDS):
+            self._door.callers.cancel_stalled()
+            if self.metrics:
+                self._history.sample_if_due()
+            admissions = self._budget.admissions
+            if trimmed != admissions == seen and self._budget.calls == 0:
+                allocator.return_freed_memory()
+                trimmed = admissions
+            seen = admissions
+
+    def stop(self) -> None:
+        self._door.close()
+        self._stopped.set()
+        if self.metrics:
+            self.metrics.stop()
+
+
+def serve(config: Config, log_level: str) -> NoReturn:
+    """Runs a server as this process's one job, until SIGTERM or Ctrl-C."""
+    logs.configure(log_level)
+    allocator.keep_freed_memory(config.limits.memory_budget_bytes)
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, frame: signals.append(received))
+    server = Server(config)
+    info = server.engine.info()
+    details = {
+        "address": server.address,
+        "metrics": server.metrics and server.metrics.address,
+        "backend": info.backend,
+        "threads": info.threads,
+        "version": info.version,
+    }
+    _log.info("serving", extra=details)
+    while not signals:
+        time.sleep(0.1)
+    _log.info("stopping", extra={"signal": signal.Signals(signals[0]).name})
+    server.stop()
+    logging.shutdown()
+    os._exit(0)  # a handler that outlived the grace period must not hold up the exit

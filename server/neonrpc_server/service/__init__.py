@@ -1,1 +1,0 @@
-"""The gRPC server around the operators."""
