@@ -70,7 +70,7 @@ def surface():
     methods = neonrpc_pb2.DESCRIPTOR.services_by_name["NeonRpc"].methods
     rpcs = [
         f"rpc {each.name}({each.input_type.name}, {each.client_streaming}) "
- f"{each.output_type.name}, {each.server_streaming}"
+        f"{each.output_type.name}, {each.server_streaming}"
         for each in methods
     ]
     return {*_names(neonrpc), *_names(aio), *_flags(), *_wire(neonrpc_pb2.DESCRIPTOR), *rpcs}

@@ -26,6 +26,7 @@ from ._layers.feedforward import (
     Softmax,
     Transpose,
 )
+from ._layers.graph import Graph
 from ._layers.layer import Layer, Sequential
 from ._layers.recurrent import GRU, LSTM
 from ._model import Model
@@ -42,6 +43,7 @@ __all__ = [
     "Device",
     "Error",
     "Expression",
+    "Graph",
     "Info",
     "Interpolate",
     "InvalidArgument",

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import atheris
 
 with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
-
     import neonrpc
     from neonrpc._contract.contents import with_tensors
     from neonrpc._wire.reader import Reader

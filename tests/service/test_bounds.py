@@ -40,7 +40,11 @@ SWOLLEN = {
 @pytest.mark.parametrize("rpc", ["Run", "Transfer", "Stream"])
 def test_large_messages_are_refused_within_the_budget(rpc):
     def send(body):
-        call, request = (unary, body) if rpc == "Run" else (streamed, [within(11 if rpc == "Transfer" else 1, body)])
+        call, request = (
+            (unary, body)
+            if rpc == "Run"
+            else (streamed, [within(11 if rpc == "Transfer" else 1, body)])
+        )
         with server.channel() as channel, pytest.raises(grpc.RpcError) as failure:
             call(channel, rpc, request)
         assert failure.value.code().name in ("RESOURCE_EXHAUSTED", "INVALID_ARGUMENT", "NOT_FOUND")

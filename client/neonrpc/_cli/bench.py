@@ -21,7 +21,7 @@ from .. import _options
 from .._bench.cases import SWEEPS, Case, Cases, default_suite
 from .._bench.compare import Plot, comparison, load_report
 from .._contract.errors import InvalidArgument
-from .._layers.onnx_import import read_every_onnx_node
+from .._extras import import_extra
 from .._layers.recurrent import GRU
 from .._report import Report
 from .progress import with_progress
@@ -75,6 +75,9 @@ def _cases(options: argparse.Namespace, max_tensor_bytes: int) -> list[Case]:
         return [maker.named(kernel, size) for size, maker in product(sizes, makers)]
     if options.sizes:
         raise InvalidArgument("an ONNX file has its own sizes; sweep --steps or --batch")
+    import_extra("onnx", "onnx", "an ONNX file")
+    from .._layers.onnx_import import read_every_onnx_node
+
     return [
         maker.recurrent(name, partial(GRU._of, fields), len(fields.cells[0].input_weight))
         for (name, fields), maker in product(read_every_onnx_node(path), makers)

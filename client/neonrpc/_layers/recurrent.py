@@ -9,11 +9,11 @@ from .. import _options as options
 from .._contract.errors import InvalidArgument
 from .._contract.layers import Recurrent
 from .._contract.operators import Curve
+from .._extras import import_extra
 from .._tensors import as_tensor
 from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 from .keras_import import read_keras
 from .layer import Layer
-from .onnx_import import read_onnx
 from .torch_import import read_torch
 
 _Self = TypeVar("_Self", bound="_Recurrent")
@@ -30,6 +30,9 @@ class _Recurrent(Layer):
     @classmethod
     def from_onnx(cls: type[_Self], path_or_model: Any, node: str | None = None) -> _Self:
         """From the only such node of an ONNX graph, or the one named."""
+        import_extra("onnx", "onnx", "from_onnx")
+        from .onnx_import import read_onnx
+
         return cls._of(read_onnx(cls._family, path_or_model, node))
 
     @classmethod

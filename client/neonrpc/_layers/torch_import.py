@@ -9,6 +9,7 @@ from .._contract.layers import Recurrent
 from .._contract.tensors import Array
 from .._tensors import as_tensor
 from .cells import LSTM_FAMILY, Family, describe, make_cell
+from .torch_parts import join_parts
 
 
 class TorchWeights:
@@ -21,10 +22,15 @@ class TorchWeights:
         self._prefix = options.text("prefix", prefix)
         if any(key.startswith(f"{prefix}.") for key in self._keys):
             self._prefix += "."
-        self._state_dict = state_dict
-        self.left = {
-            key.removeprefix(self._prefix) for key in self._keys if key.startswith(self._prefix)
-        }
+        self._entries = join_parts(
+            {
+                str(key).removeprefix(self._prefix): value
+                for key, value in state_dict.items()
+                if str(key).startswith(self._prefix)
+            },
+            self._prefix,
+        )
+        self.left = set(self._entries)
 
     def take(self, name: str) -> Array:
         if name not in self.left:
@@ -34,17 +40,16 @@ class TorchWeights:
                 f"check the prefix against its keys: {', '.join(similar[:6])}"
             )
         self.left.remove(name)
-        return as_tensor(self._prefix + name, self._state_dict[self._prefix + name])
+        return as_tensor(self._prefix + name, self._entries[name])
 
     def take_optional(self, name: str) -> Array | None:
         return self.take(name) if name in self.left else None
 
     def refuse_leftovers(self, module: str) -> None:
-        # A key with a dot belongs to another module.
-        unknown = sorted(self._prefix + name for name in self.left if "." not in name)
+        unknown = sorted(self._prefix + name for name in self.left)
         if unknown:
             raise InvalidArgument(
-                f"state_dict has keys that {module} does not: {', '.join(unknown[:6])}"
+                f"state_dict has keys that {module} does not: {', '.join(unknown[:16])}"
             )
 
 

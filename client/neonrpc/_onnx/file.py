@@ -1,0 +1,145 @@
+"""Reads an ONNX file, which may be damaged or hostile, and holds it to the limits."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from .._contract.errors import InvalidArgument, LimitExceeded, refuse
+from .._contract.sizes import format_size
+from .._contract.tensors import Array
+
+MAX_FILE_NODES = 100_000  # with each call of a function written out
+MAX_DEPTH = 32  # of branches and functions within one another
+MAX_EXTERNAL_BYTES = 4 << 30
+
+
+def versions(opset_imports: Iterable[Any]) -> dict[str, int]:
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in opset_imports}
+
+
+def subgraphs(node: Any) -> list[Any]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+class OnnxFile:
+    """It holds its own copy of everything, so the file may change afterwards."""
+
+    def __init__(self, source: Any) -> None:
+        is_path = isinstance(source, str | os.PathLike)
+        self.path = Path(os.fsdecode(source)).expanduser() if is_path else None
+        self.label = str(self.path or "the model")
+        self.model = self._parse(source)
+        self.versions = versions(self.model.opset_import)
+        if not self.model.HasField("graph") or not self.versions:
+            raise InvalidArgument(f"{self.label} is not a whole ONNX model; is it cut short?")
+        self._functions = {
+            (each.domain, each.name, getattr(each, "overload", "")): each
+            for each in self.model.functions
+        }
+        self._count_nodes(self.model.graph.node, 0, 0)
+        self._read_external_data()
+
+    def function(self, node: Any) -> Any:
+        """The local function that a node calls, if it calls one."""
+        return self._functions.get((node.domain, node.op_type, getattr(node, "overload", "")))
+
+    def array(self, tensor: Any) -> Array:
+        try:
+            array: Array = numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InvalidArgument(
+                f"the tensor {tensor.name!r} in {self.label} is damaged: {error}"
+            ) from None
+        return array
+
+    def _parse(self, source: Any) -> Any:
+        if isinstance(source, onnx.ModelProto):
+            model = onnx.ModelProto()
+            model.CopyFrom(source)
+            return model
+        is_bytes = isinstance(source, bytes | bytearray | memoryview)
+        if not (self.path or is_bytes or hasattr(source, "read")):
+            raise refuse("the model", source, "the path of an ONNX file, or an onnx.ModelProto")
+        try:
+            if is_bytes:
+                return onnx.load_from_string(bytes(source))
+            return onnx.load(self.path or source, load_external_data=False)
+        except OSError as error:
+            raise InvalidArgument(f"{self.label} cannot be read: {error.strerror}") from None
+        except Exception as error:  # onnx passes on whatever its parsers raise
+            raise InvalidArgument(
+                f"{self.label} cannot be read as an ONNX model; is it cut short? {error}"
+            ) from None
+
+    def _count_nodes(self, nodes: Any, depth: int, count: int) -> int:
+        if depth > MAX_DEPTH:
+            raise LimitExceeded(
+                f"{self.label} nests branches or functions beyond the limit on depth, {MAX_DEPTH}"
+            )
+        count += len(nodes)
+        if count > MAX_FILE_NODES:
+            raise LimitExceeded(f"{self.label} has more nodes than the limit, {MAX_FILE_NODES}")
+        for node in nodes:
+            for body in filter(None, [*subgraphs(node), self.function(node)]):
+                count = self._count_nodes(body.node, depth + 1, count)
+        return count
+
+    def _read_external_data(self) -> None:
+        bodies = [self.model.graph, *self.model.functions]
+        tensors = [
+            tensor
+            for body in bodies
+            for tensor in _tensors_in(body)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL
+        ]
+        places = [self._locate(tensor) for tensor in tensors]
+        if (total := sum(length for _, _, length in places)) > MAX_EXTERNAL_BYTES:
+            raise LimitExceeded(
+                f"{self.label} has {format_size(total)} of external data; "
+                f"the limit is {format_size(MAX_EXTERNAL_BYTES)}"
+            )
+        for tensor, (path, offset, length) in zip(tensors, places, strict=True):
+            with path.open("rb") as data:
+                data.seek(offset)
+                tensor.raw_data = data.read(length)
+            tensor.data_location = onnx.TensorProto.DEFAULT
+
+    def _locate(self, tensor: Any) -> tuple[Path, int, int]:
+        if self.path is None:
+            raise InvalidArgument(
+                f"{tensor.name!r} is external data, stored beside the model; give the model's path"
+            )
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        subject = f"the external data of {self.label}, {location!r},"
+        try:
+            path = (self.path.parent / location).resolve()
+            # A model hub's cache links both files into one other folder.
+            folders = self.path.parent.resolve(), self.path.resolve().parent
+            if not any(map(path.is_relative_to, folders)):
+                raise InvalidArgument(f"{subject} is outside the model's folder")
+            if not path.is_file() or not os.access(path, os.R_OK):
+                raise InvalidArgument(f"{subject} is missing; keep it beside the model")
+            item = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", math.prod(tensor.dims) * item))
+            if min(offset, length) < 0 or offset + length > path.stat().st_size:
+                raise InvalidArgument(f"{subject} is cut short: it lacks {tensor.name!r}")
+        except InvalidArgument:
+            raise
+        except (ValueError, KeyError, OSError, RuntimeError) as error:
+            raise InvalidArgument(f"{subject} cannot be read: {error}") from None
+        return path, offset, length
+
+
+def _tensors_in(body: Any) -> Iterator[Any]:
+    yield from getattr(body, "initializer", ())
+    for node in body.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for graph in subgraphs(node):
+            yield from _tensors_in(graph)

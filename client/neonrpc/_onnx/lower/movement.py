@@ -1,0 +1,261 @@
+"""Operators that only move data, and so may take uint8."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import onnx
+
+from ..._contract.errors import InvalidArgument, refuse
+from ..._contract.tensors import FLOAT32, Array, Shape, expect_shape, resolve_axis, with_extent
+from ..node import Node
+from ..values import Known, Operand, Value
+from ..writer import Writer, ZeroPadding, positions
+
+
+def _axes(given: Sequence[int], shape: Shape) -> list[int]:
+    axes = [resolve_axis("one of the axes", axis, shape) for axis in given]
+    if len(set(axes)) < len(axes):
+        raise refuse("axes", given, "no axis twice")
+    return axes
+
+
+def _reshape(w: Writer, node: Node) -> Operand:
+    x, shape = node[0], node.numbers(1, "shape")
+    if not node.get("allowzero"):
+        shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) and math.prod(x.shape) % rest == 0:
+        shape[shape.index(-1)] = math.prod(x.shape) // rest
+    return w.reshape(x, shape)
+
+
+def _flatten(w: Writer, node: Node) -> Operand:
+    shape, axis = node[0].shape, node.get("axis", 1)
+    axis = axis if axis == len(shape) else resolve_axis("axis", axis, shape)
+    return w.reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+def _squeeze(w: Writer, node: Node) -> Operand:
+    shape = node[0].shape
+    axes = _axes(node.numbers(1, "axes"), shape) or [i for i, n in enumerate(shape) if n == 1]
+    return w.reshape(node[0], [extent for axis, extent in enumerate(shape) if axis not in axes])
+
+
+def _unsqueeze(w: Writer, node: Node) -> Operand:
+    shape, given = list(node[0].shape), node.numbers(1, "axes")
+    for axis in sorted(_axes(given, (*shape, *[1] * len(given)))):
+        shape.insert(axis, 1)
+    return w.reshape(node[0], shape)
+
+
+def _dropout(w: Writer, node: Node) -> tuple[Operand, Operand]:
+    if any(node.numbers(2, "training_mode")) and node.numbers(1, "ratio") != [0]:
+        raise InvalidArgument("it is in training mode; export the model in eval mode")
+    return node[0], np.broadcast_to(
+        np.array(True if node.opset >= 10 else np.float32(1)), node[0].shape
+    )
+
+
+def _slice(w: Writer, node: Node) -> Operand:
+    x, starts, ends = node[0], node.numbers(1, "starts"), node.numbers(2, "ends")
+    axes = _axes(node.numbers(3, "axes") or range(len(starts)), x.shape)
+    steps = node.numbers(4, "steps") or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        extent = x.shape[axis]
+        x = w.slice(x, axis, range(extent)[max(start, -extent) : end : step])
+    return x
+
+
+def split(w: Writer, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise InvalidArgument(
+            f"parts of {list(sizes)!s:.80} do not make an axis of {x.shape[axis]}"
+        )
+    ends = accumulate(sizes)
+    return [w.slice(x, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
+
+
+def _split(w: Writer, node: Node) -> tuple[Operand, ...]:
+    x, count = node[0], node.output_count
+    axis = resolve_axis("axis", node.get("axis", 0), x.shape)
+    each = -(-x.shape[axis] // count)
+    even = [each] * (count - 1) + [x.shape[axis] - each * (count - 1)]
+    sizes = node.numbers(1, "split") or even
+    if len(sizes) != count:
+        raise refuse("split", sizes, f"a size for each of its {count} outputs")
+    return tuple(split(w, x, axis, sizes))
+
+
+def _pad(w: Writer, node: Node) -> Operand:
+    x, pads = node[0], node.numbers(1, "pads")
+    axes = _axes(node.numbers(3, "axes") or range(len(x.shape)), x.shape)
+    mode, value = node.choice("mode", "constant", "reflect", "edge", "wrap"), node.optional(2)
+    if len(pads) != 2 * len(axes):
+        raise refuse("pads", pads, f"two numbers for each of {len(axes)} axes")
+    if value is None or 0 in value.shape:
+        value = np.array(node.get("value", 0.0), FLOAT32)
+    sides = np.zeros((2, len(x.shape)), np.int64)
+    sides[:, axes] = np.reshape(pads, (2, -1))
+    for axis, (before, after) in enumerate(sides.clip(None, 0).T.tolist()):
+        if x.shape[axis] + before + after < 0:
+            raise refuse("pads", pads, f"no more to be cut than the input's {x.shape} has")
+        x = w.slice(x, axis, range(-before, x.shape[axis] + after))
+    source, sides = x, sides.clip(0)
+    for axis, (before, after) in reversed(list(enumerate(sides.T.tolist()))):
+        if before or after:
+            x = w.concat(_padded(w, x, axis, before, after, mode, w.reshape(value, ())), axis)
+    is_zero = mode == "constant" and not isinstance(value, Value) and not value.any()
+    if is_zero and isinstance(x, Value) and x is not source:
+        w.paddings[x.number] = ZeroPadding(source, *sides.tolist())
+    return x
+
+
+def _padded(
+    w: Writer, x: Operand, axis: int, before: int, after: int, mode: str, value: Operand
+) -> list[Operand]:
+    if mode == "constant":
+        ends = [w.expand(value, with_extent(x.shape, axis, count)) for count in (before, after)]
+        return [ends[0], x, ends[1]]
+    extent = x.shape[axis]
+    places = [positions(before) - before, positions(after) + extent]
+    if mode == "edge" or extent == 1:
+        places = [each.clip(0, extent - 1) for each in places]
+    elif mode == "wrap":
+        places = [each % extent for each in places]
+    else:
+        places = [extent - 1 - abs(each % (2 * extent - 2) - (extent - 1)) for each in places]
+    return [w.take(x, axis, places[0]), x, w.take(x, axis, places[1])]
+
+
+def _tile(w: Writer, node: Node) -> Operand:
+    x, repeats = node[0], node.numbers(1, "repeats")
+    if len(repeats) != len(x.shape):
+        raise refuse("repeats", repeats, f"a number for each axis of {x.shape}")
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            apart = (*x.shape[:axis], 1, *x.shape[axis:])
+            y = w.expand(w.reshape(x, apart), with_extent(apart, axis, count))
+            x = w.reshape(y, with_extent(x.shape, axis, count * x.shape[axis]))
+    return x
+
+
+def _depth_to_space(w: Writer, node: Node) -> Operand:
+    (batch, depth, height, width), block = node[0].shape, node.get("blocksize")
+    channels = depth // block**2
+    if node.choice("mode", "DCR", "CRD") == "DCR":
+        parts, order = (block, block, channels), (0, 4, 1, 5, 2, 3)
+    else:
+        parts, order = (channels, block, block), (0, 4, 2, 5, 3, 1)
+    # Channels last, as the convolutions around it have them.
+    y = w.transpose(w.reshape(node[0], (batch, *parts, height, width)), order)
+    return w.transpose(w.reshape(y, (batch, height * block, width * block, channels)), (0, 3, 1, 2))
+
+
+def _indices(node: Node, extents: Shape) -> Array:
+    """The last axis has an index into each of `extents`. None is negative."""
+    indices = node.constant(1, "indices")
+    if indices is None or indices.dtype.kind != "i":
+        raise InvalidArgument("its indices are not integers")
+    limits = np.array(extents, np.int64)
+    if (wrong := (indices < -limits) | (indices >= limits)).any():
+        raise InvalidArgument(
+            f"its index {indices[wrong].flat[0]} is out of range for an input of {node[0].shape}"
+        )
+    return np.where(indices < 0, indices + limits, indices)
+
+
+def _gather(w: Writer, node: Node) -> Operand:
+    x = node[0]
+    axis = resolve_axis("axis", node.get("axis", 0), x.shape)
+    places = _indices(node, x.shape[axis : axis + 1]).reshape(-1)
+    shape = (*x.shape[:axis], *node[1].shape, *x.shape[axis + 1 :])
+    return w.reshape(w.take(x, axis, places), shape)
+
+
+def _scatter(w: Writer, node: Node) -> Operand:
+    x, updates, depth = node[0], node[2], node[1].shape[-1]
+    expect_shape("its updates", updates.shape, (*node[1].shape[:-1], *x.shape[depth:]))
+    indices = _indices(node, x.shape[:depth]).reshape(-1, depth)
+    if not len(indices):
+        return x
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
+    low, sizes = indices.min(0), np.ptp(indices, axis=0) + 1
+    is_box = math.prod(sizes.tolist()) == len(indices) and np.array_equal(
+        np.ravel_multi_index(tuple((indices - low).T), sizes), positions(len(indices))
+    )
+    if is_box and reduction == "none":
+        return _with_box(
+            w, x, w.reshape(updates, (*sizes.tolist(), *x.shape[depth:])), low.tolist()
+        )
+    count, inner = math.prod(x.shape[:depth]), math.prod(x.shape[depth:])
+    rows, updates = w.reshape(x, (count, inner)), w.reshape(updates, (len(indices), inner))
+    targets, left = np.ravel_multi_index(tuple(indices.T), x.shape[:depth]), positions(len(indices))
+    function = {"max": "maximum", "min": "minimum"}.get(reduction, reduction)
+    while len(left):  # a round for each time that an index is repeated
+        now = (
+            left
+            if reduction == "none"
+            else left[np.sort(np.unique(targets[left], return_index=True)[1])]
+        )
+        new = w.take(updates, 0, now)
+        if reduction != "none":
+            new = w.apply(function, w.take(rows, 0, targets[now]), new)
+        places = positions(count)
+        places[targets[now]] = count + positions(len(now))
+        rows, left = w.take(w.concat([rows, new], 0), 0, places), np.setdiff1d(left, now)
+    return w.reshape(rows, x.shape)
+
+
+def _with_box(w: Writer, x: Operand, box: Operand, corner: Sequence[int], axis: int = 0) -> Operand:
+    if axis == len(corner):
+        return box
+    start, end = corner[axis], corner[axis] + box.shape[axis]
+    before, inside, after = split(w, x, axis, (start, end - start, x.shape[axis] - end))
+    return w.concat([before, _with_box(w, inside, box, corner, axis + 1), after], axis)
+
+
+def _cast(w: Writer, node: Node) -> Operand:
+    x, like = node[0], node.optional(1)
+    assert isinstance(x, Value)
+    kind = (
+        onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+        if isinstance(like, np.ndarray)
+        else node.get("to")
+    )
+    if kind == onnx.TensorProto.FLOAT:
+        return replace(x, is_bytes=False)
+    if kind == onnx.TensorProto.UINT8 and x.is_bytes:
+        return x
+    raise InvalidArgument(f"only float32 is computed, not {onnx.TensorProto.DataType.Name(kind)}")
+
+
+def _shape(w: Writer, node: Node) -> Operand:
+    return np.array(node[0].shape[node.get("start") : node.get("end")], np.int64)
+
+
+RULES: dict[str, Callable[[Writer, Node], Known | tuple[Known, ...]]] = {
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda w, node: w.concat(node.operands, node.get("axis")),
+    "DepthToSpace": _depth_to_space,
+    "Dropout": _dropout,
+    "Expand": lambda w, node: w.expand(node[0], node.numbers(1, "shape")),
+    "Flatten": _flatten,
+    "Gather": _gather,
+    "Identity": lambda w, node: node.inputs[0],
+    "Pad": _pad,
+    "Reshape": _reshape,
+    "ScatterND": _scatter,
+    "Shape": _shape,
+    "Size": lambda w, node: np.array(math.prod(node[0].shape), np.int64),
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": _squeeze,
+    "Tile": _tile,
+    "Transpose": lambda w, node: w.transpose(
+        node[0], node.get("perm") or range(len(node[0].shape))[::-1]
+    ),
+    "Unsqueeze": _unsqueeze,
+}

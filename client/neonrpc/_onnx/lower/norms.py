@@ -1,0 +1,96 @@
+"""Reductions, and the normalisations that are made of them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..._contract.operators import Softmax
+from ..._contract.tensors import resolve_axis
+from ..node import Node
+from ..values import Operand
+from ..writer import Writer
+
+_KINDS = {"ReduceMax": "maximum", "ReduceMean": "mean", "ReduceMin": "minimum", "ReduceSum": "sum"}
+
+
+def _reduce(w: Writer, node: Node) -> Operand:
+    x = node[0]
+    axes = sorted({resolve_axis("one of the axes", a, x.shape) for a in node.numbers(1, "axes")})
+    if not axes and not node.get("noop_with_empty_axes"):
+        axes = list(range(len(x.shape)))
+    if node.operator == "ReduceL2":
+        y = w.apply("sqrt", w.reduce("sum", w.apply("mul", x, x), axes))
+    else:
+        y = w.reduce(_KINDS[node.operator], x, axes)
+    if node.get("keepdims", 1):
+        return y
+    return w.reshape(y, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+def _softmax(w: Writer, node: Node) -> Operand:
+    x, shape, flattens = node[0], node[0].shape, node.opset < 13
+    axis = resolve_axis("axis", node.get("axis", 1 if flattens else -1), shape)
+    if flattens:
+        x = w.reshape(x, (*shape[:axis], math.prod(shape[axis:])))
+    if node.operator == "Softmax":
+        return w.reshape(w.emit(Softmax(axis), x), shape)
+    shifted = w.apply("sub", x, w.reduce("maximum", x, [axis]))
+    total = w.reduce("sum", w.apply("exp", shifted), [axis])
+    return w.reshape(w.apply("sub", shifted, w.apply("log", total)), shape)
+
+
+def _moments(w: Writer, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
+    """The mean, x less the mean, and the variance."""
+    mean = w.reduce("mean", x, axes)
+    centred = w.apply("sub", x, mean)
+    return mean, centred, w.reduce("mean", w.apply("mul", centred, centred), axes)
+
+
+def _deviation(w: Writer, node: Node, variance: Operand) -> Operand:
+    return w.apply("sqrt", w.apply("add", variance, node.get("epsilon", 1e-5)))
+
+
+def _by_channel(w: Writer, node: Node) -> list[Operand]:
+    x, *vectors = node.operands
+    rank = len(x.shape)
+    return [w.reshape(v, (*v.shape, *[1] * (rank - 1 - len(v.shape)))) for v in vectors]
+
+
+def _batch_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
+    x, (scale, bias, mean, variance), running = node[0], _by_channel(w, node), []
+    if node.get("training_mode"):
+        stored, momentum = (node[3], node[4]), node.get("momentum", 0.9)
+        mean, _, variance = _moments(w, x, [0, *range(2, len(x.shape))])
+        for old, new in zip(stored, (mean, variance), strict=True):
+            share = w.apply("mul", w.reshape(new, old.shape), 1 - momentum)
+            running.append(w.apply("add", w.apply("mul", old, momentum), share))
+    factor = w.apply("div", scale, _deviation(w, node, variance))
+    shift = w.apply("sub", bias, w.apply("mul", mean, factor))
+    return w.apply("add", w.apply("mul", x, factor), shift), *running
+
+
+def _instance_norm(w: Writer, node: Node) -> Operand:
+    scale, bias = _by_channel(w, node)
+    _, centred, variance = _moments(w, node[0], range(2, len(node[0].shape)))
+    return w.apply("fma", centred, w.apply("div", scale, _deviation(w, node, variance)), bias)
+
+
+def _layer_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
+    x, scale, bias = node[0], node[1], node.optional(2)
+    first = resolve_axis("axis", node.get("axis", -1), x.shape)
+    mean, centred, variance = _moments(w, x, range(first, len(x.shape)))
+    inverse = w.apply("div", 1.0, _deviation(w, node, variance))
+    plain = w.apply("mul", centred, inverse)
+    y = w.apply("mul", plain, scale) if bias is None else w.apply("fma", plain, scale, bias)
+    return y, mean, inverse
+
+
+RULES: dict[str, Callable[[Writer, Node], Operand | tuple[Operand, ...]]] = {
+    **dict.fromkeys([*_KINDS, "ReduceL2"], _reduce),
+    "BatchNormalization": _batch_norm,
+    "GlobalAveragePool": lambda w, node: w.reduce("mean", node[0], range(2, len(node[0].shape))),
+    "GlobalMaxPool": lambda w, node: w.reduce("maximum", node[0], range(2, len(node[0].shape))),
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": _layer_norm,
+    "LogSoftmax": _softmax,
+    "Softmax": _softmax,
+}
