@@ -19,7 +19,6 @@ test: ## Test the kernels and the service
 	@$(call pytest,test) --numprocesses 2
 
 test-peers: ## Compare with ONNX, PyTorch, OpenCV and Pillow; run the examples and the docs' code
-	@scripts/environment.sh peers && build/env/peers/bin/pip install --quiet --no-deps g2p-en
 	@$(one_thread) $(call pytest,peers) --numprocesses 2 tests/peers
 
 test-release: ## Test the last release's client, reports and certificates against this server

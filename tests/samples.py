@@ -4,6 +4,7 @@ import neonrpc
 from neonrpc._contract import requests
 from neonrpc._contract.layers import Model, Named
 from neonrpc._contract.operators import Resize
+from neonrpc._verify.random_graphs import RandomGraph
 from neonrpc._wire.methods import messages
 from neonrpc._wire.schema import STREAM, TRANSFER
 from neonrpc._wire.writer import Writer
@@ -32,6 +33,8 @@ def valid_requests(random):
         neonrpc.Sequential(neonrpc.Dense(random(3, 3), random(3)), random.gru(3, 3), lstm)._parts
     )
     state = (random(1, 2, 3), random(1, 2, 1), random(1, 2, 2))
+    graph = RandomGraph(random.generator, extents=(1, 2, 3)).write(4)
+    x = random(*graph.inputs[0].shape)
     resize = Resize(
         *random.pick([(3, 9)], [None, (1.5, 0.7)]),
         mode=random.pick("nearest", "bilinear", "bicubic"),
@@ -59,10 +62,11 @@ def valid_requests(random):
         ),
         "interpolate": requests.Interpolate(random.pick(random, random.bytes)(1, 2, 4, 5), resize),
         "winograd_weights": requests.WinogradWeights(random(3, 3, 2, 3), 4, "hwio", 4, 9),
-        "load": requests.Load(random.pick(recurrent, Model(chain._parts))),
+        "load": requests.Load(random.pick(recurrent, Model(chain._parts), Model((graph,)))),
         "run": random.pick(
             requests.Run(random(4, 2, 3), state, (4, 1), model=recurrent),
             requests.Run(random(1, 1, 5, 6), model=Model(chain._parts)),
+            requests.Run(x, (x,), model=Model((graph,))),
         ),
         "bench": requests.Bench(requests.Softmax(random(2, 3)), 0.001, 1),
         "open": requests.Open(state, model=recurrent),

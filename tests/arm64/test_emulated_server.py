@@ -11,7 +11,10 @@ import neonrpc
 from arrays import assert_close, assert_same_bits
 from neonrpc._cli import demo
 from neonrpc._contract.functions import ARITY
+from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
+from onnx_models import silero_path
 from servers import Server
+from speech import vowels
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,6 +62,25 @@ def test_a_model_streams(board, random):
     )
     with board.load(chain).stream() as stream:
         assert_close(stream.feed(x), neonrpc.local().load(chain)(x)[0], 1e-6)
+
+
+def test_random_graphs_give_the_hosts_bits(board, random):
+    for _ in range(40):
+        graph = RandomGraph(random.generator).write(12)
+        x, layer = random(*graph.inputs[0].shape), WrittenGraph(graph)
+        for got, expected in zip(
+            board.load(layer)(x)[0], neonrpc.local().load(layer)(x)[0], strict=True
+        ):
+            assert_same_bits(got, expected)
+
+
+def test_silero_gives_the_hosts_bits(board):
+    graph = neonrpc.Graph.from_onnx(
+        silero_path(), constants={"sr": 16000}, state={"state": "stateN"}
+    )
+    frames = vowels(16000, 50 * 576).reshape(50, 1, 576)
+    with board.load(graph).stream() as there, neonrpc.local().load(graph).stream() as here:
+        assert_same_bits(there.feed(frames), here.feed(frames))
 
 
 def test_modules_load_on_boards_with_large_pages():

@@ -43,7 +43,7 @@ def try_one(data):
 
 
 corpus = Path(sys.argv[1])
-for seed in range(6):
+for seed in range(40):
     requests = valid_requests(Random(seed))
     for call in CALLS:
         request = as_part(requests[call])

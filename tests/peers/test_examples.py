@@ -3,10 +3,14 @@
 import re
 import subprocess
 import sys
+import wave
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from speech import vowels
 
 PRONUNCIATIONS = {
     "activationist": "AE2 K T IH0 V EY1 SH AH0 N IH0 S T",
@@ -29,10 +33,20 @@ def test_phonemes(server):
     assert dict(line.split(": ") for line in lines) == PRONUNCIATIONS
 
 
-def test_resnet18(server):
-    output = run(
-        "resnet18.py", server.address, *(files("skimage") / "data" / name for name in CLASSES)
+def test_voice(server, tmp_path):
+    with wave.open(str(tmp_path / "vowels.wav"), "wb") as recording:
+        recording.setparams((1, 2, 16000, 0, "NONE", ""))
+        recording.writeframes(np.int16(vowels(16000, 7 * 16000) * 32767))
+    spans = re.findall(
+        r"from (\S+) to (\S+) s", run("voice.py", server.address, tmp_path / "vowels.wav")
     )
+    assert np.float32(spans) == pytest.approx(np.float32([[0, 2], [4, 6]]), abs=0.3)
+
+
+def test_resnet18(server, tmp_path):
+    run("export_resnet18.py", tmp_path / "resnet18.onnx")
+    photos = (files("skimage") / "data" / name for name in CLASSES)
+    output = run("resnet18.py", server.address, tmp_path / "resnet18.onnx", *photos)
     found = [
         (int(label), float(score)) for label, score in re.findall(r"class (\d+) at (\S+)", output)
     ]

@@ -4,32 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
 import neonrpc
 from arrays import assert_close
 from neonrpc._cli import main
-
-
-def make_model(nodes, feeds, stored):
-    inputs = [
-        helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-        )
-        for name, array in feeds.items()
-    ]
-    outputs = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-        for name in nodes[-1].output
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "test",
-        inputs,
-        outputs,
-        [numpy_helper.from_array(array, name) for name, array in stored.items()],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+from onnx_models import make_graph, make_model, node
 
 
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
@@ -63,7 +42,7 @@ def test_random_nodes(remote, random, kind, tmp_path):
             names += ["c", "P"]
         else:
             attributes["linear_before_reset"] = random.pick(0, 1)
-        node = helper.make_node(
+        cell = node(
             kind,
             names,
             ["y", "y_h", "y_c"][: 2 + is_lstm],
@@ -71,7 +50,7 @@ def test_random_nodes(remote, random, kind, tmp_path):
             direction=direction,
             **attributes,
         )
-        onnx.save(make_model([node], feeds, stored), tmp_path / "model.onnx")
+        onnx.save(make_model([cell], feeds, stored), tmp_path / "model.onnx")
 
         expected_y, *expected_state = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
             None, feeds
@@ -92,7 +71,7 @@ WEIGHTS = {
 
 
 def lstm(name="", inputs=("X", "W", "R"), **attributes):
-    return helper.make_node("LSTM", inputs, [f"y{name}"], name, hidden_size=1, **attributes)
+    return node("LSTM", inputs, [f"y{name}"], name, hidden_size=1, **attributes)
 
 
 @pytest.mark.parametrize(
@@ -100,11 +79,23 @@ def lstm(name="", inputs=("X", "W", "R"), **attributes):
     [
         ([lstm(clip=3.0)], "clip"),
         ([lstm(input_forget=1)], "input_forget"),
-        ([lstm(activations=["HardSigmoid", "Tanh", "Tanh"])], "HardSigmoid"),
+        ([lstm(activations=["Swish", "Tanh", "Tanh"])], "Swish"),
         ([lstm(inputs=["X", "X", "R"])], "not a weight stored in the graph"),
-        ([lstm(inputs=["X", "W", "R", "", "", "h"])], "initial_h"),
+        (
+            [node("Concat", ["X", "h"], ["s"], axis=1), lstm(inputs=["X", "W", "R", "", "", "s"])],
+            "initial_h",
+        ),
+        ([lstm(inputs=["X", "W", "R", "", "h"])], "sequence_lens"),
+        (
+            [node("DynamicQuantizeLSTM", ["X"], ["y"], domain="com.microsoft")],
+            "DynamicQuantizeLSTM.*float model",
+        ),
+        (
+            [node("Loop", ["", "", "X"], ["y"], body=make_graph([node("Neg", ["X"], ["z"])]))],
+            "Loop.*from_keras",
+        ),
         ([lstm("first"), lstm("second")], "'first', 'second'"),
-        ([helper.make_node("Relu", ["X"], ["y"])], "no LSTM node"),
+        ([node("Relu", ["X"], ["y"])], "no LSTM node"),
     ],
 )
 def test_refuses_by_name(nodes, message):
@@ -132,3 +123,53 @@ def test_bench_times_each_recurrent_node_of_a_file(server, tmp_path, capsys):
     assert main(["bench", server.address, str(tmp_path / "two.onnx"), *options]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if "T=3 B=1" in line]
     assert [("first" in row, "second" in row) for row in rows] == [(True, False), (False, True)]
+
+
+def full(*shape, value=0.5):
+    return np.full(shape, value, np.float32)
+
+
+@pytest.mark.parametrize(
+    "arithmetic",
+    [
+        [node("Identity", ["one"], ["h"])],
+        [node("Mul", ["one", "one"], ["a"]), node("Sqrt", ["a"], ["h"])],
+        [
+            node("Shape", ["X"], ["s"]),
+            node("Expand", ["one", "s"], ["a"]),
+            node("Abs", ["a"], ["h"]),
+        ],
+        [
+            node("Shape", ["X"], ["s"]),
+            node("ConstantOfShape", ["s"], ["a"]),
+            node("Add", ["a", "one"], ["h"]),
+        ],
+    ],
+)
+def test_a_stored_initial_state_is_the_default(remote, arithmetic):
+    cell = node("GRU", ["X", "W", "W", "", "", "h"], ["y"], hidden_size=1)
+    stored, x = {"W": full(1, 3, 1), "one": full(1, 1, 1, value=1)}, full(1, 1, 1, value=0)
+    file = make_model([*arithmetic, cell], {"X": x}, stored)
+    model, expected = remote.load(neonrpc.GRU.from_onnx(file)), pytest.approx(0.7363, abs=1e-4)
+    assert model(x)[0].item() == remote.load(neonrpc.Graph.from_onnx(file))(x).item() == expected
+    assert model(np.zeros((1, 3, 1)))[0].ravel().tolist() == [expected] * 3
+    assert model(x, x)[0] == 0
+    with model.stream() as stream:
+        assert stream.step(x[0]).item() == expected
+        stream.reset()
+        assert stream.step(x[0]).item() == expected
+
+
+def test_each_branch_has_its_own_names(remote):
+    branches = {
+        f"{name}_branch": make_graph(
+            [lstm(name, ["X", "w", "w"])], stored={"w": full(1, 4, 1, value=w)}
+        )
+        for name, w in (("then", 0.5), ("else", -0.5))
+    }
+    x = full(1, 1, 1, value=1)
+    file = make_model([node("If", ["c"], ["y"], **branches)], {"X": x, "c": np.array(True)})
+    for name, expected in (("then", 0.1743), ("else", -0.0652)):
+        whole = neonrpc.Graph.from_onnx(file, constants={"c": name == "then"})
+        got = remote.load(neonrpc.LSTM.from_onnx(file, name))(x)[0], remote.load(whole)(x)
+        assert [y.item() for y in got] == [pytest.approx(expected, abs=1e-4)] * 2

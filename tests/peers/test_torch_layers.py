@@ -1,10 +1,12 @@
 """Random layers against PyTorch."""
 
 import io
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
 
 import neonrpc
 from arrays import assert_close
@@ -67,19 +69,90 @@ def test_cells_on_a_stream(remote, kind):
             assert_close(stream.step(frame), (state[0] if kind == "LSTM" else state).numpy())
 
 
+EXPORTS = {
+    "folded": {"dynamo": False},
+    "unfolded": {"dynamo": False, "do_constant_folding": False},
+    "functions": {"dynamo": False, "export_modules_as_functions": True, "opset_version": 17},
+    "dynamo": {"dynamo": True, "optimize": False},
+}
+
+
+def exported(module, x, **options):
+    if options.get("dynamo"):
+        return torch.onnx.export(module, (x,), verbose=False, **options).model_proto
+    file = io.BytesIO()
+    torch.onnx.export(module, (x,), file, **{"dynamo": False} | options)
+    return file.getvalue()
+
+
+class Around(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)[0]
+
+
+def assert_file_matches(remote, kind, file, x, expected):
+    assert_close(remote.load(getattr(neonrpc, kind).from_onnx(file))(x)[0], expected.numpy())
+    assert_close(remote.load(neonrpc.Graph.from_onnx(file))(x), expected.numpy())
+
+
 @pytest.mark.filterwarnings("ignore")  # the exporter's own
-@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize("export", EXPORTS)
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
-def test_exported_modules(remote, kind, fold):
-    module, x, file = (
-        getattr(nn, kind)(5, 7, bidirectional=True),
-        torch.randn(4, 1, 5),
-        io.BytesIO(),
+def test_exported_modules(remote, kind, export):
+    module, x = Around(getattr(nn, kind)(5, 7, bidirectional=True)).eval(), torch.randn(4, 1, 5)
+    assert_file_matches(remote, kind, exported(module, x, **EXPORTS[export]), x, module(x))
+
+
+IN_PARTS = {
+    "weight_norm": parametrizations.weight_norm,
+    "weight_norm on columns": partial(parametrizations.weight_norm, dim=1),
+    "weight_norm on the whole": partial(parametrizations.weight_norm, dim=None),
+    "old weight_norm": nn.utils.weight_norm,
+    "spectral_norm": parametrizations.spectral_norm,
+    "old spectral_norm": nn.utils.spectral_norm,
+    "pruning": partial(prune.l1_unstructured, amount=0.4),
+}
+
+
+@pytest.mark.filterwarnings("ignore")  # that the old forms are old
+@pytest.mark.parametrize("form", IN_PARTS)
+def test_weights_that_are_stored_in_parts(remote, form):
+    gru, conv = nn.GRU(3, 4, 2, bias=False), nn.Conv2d(4, 6, 3, groups=2, dilation=2)
+    for module, name in ((gru, "weight_ih_l1"), (gru, "weight_hh_l1"), (conv, "weight")):
+        IN_PARTS[form](module, name)
+    for module in (gru, conv):
+        for parameter in module.eval().parameters():
+            parameter *= torch.rand_like(parameter) + 0.5
+    x, image = torch.randn(5, 2, 3), torch.randn(1, 4, 7, 8)
+    assert_close(remote.load(neonrpc.GRU.from_torch(gru.state_dict()))(x)[0], gru(x)[0].numpy())
+    layer = neonrpc.Conv2d.from_torch(conv.state_dict(), groups=2, dilation=2)
+    assert_close(remote.load(layer)(image), conv(image).numpy(), 1e-4)
+    graph = neonrpc.Graph.from_onnx(
+        exported(conv, image, **EXPORTS["dynamo" if form == "spectral_norm" else "unfolded"])
     )
-    torch.onnx.export(module, (x,), file, dynamo=False, do_constant_folding=fold)
-    assert_close(
-        remote.load(getattr(neonrpc, kind).from_onnx(file.getvalue()))(x)[0], module(x)[0].numpy()
-    )
+    assert_close(remote.load(graph)(image), conv(image).numpy(), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["weight_norm", "old weight_norm", "old spectral_norm", "pruning"])
+def test_exports_of_recurrent_weights_in_parts(remote, form):
+    module, x = Around(IN_PARTS[form](nn.GRU(3, 4), "weight_hh_l0")).eval(), torch.randn(5, 1, 3)
+    expected = module(x)
+    assert_file_matches(remote, "GRU", exported(module, x, do_constant_folding=False), x, expected)
+
+
+def test_no_key_under_the_prefix_is_ignored():
+    gru = nn.GRU(3, 4, 2, bias=False)
+    with pytest.raises(neonrpc.InvalidArgument, match=r"head\.weight"):
+        neonrpc.GRU.from_torch(gru.state_dict() | {"head.weight": torch.ones(1)})
+    for name in ("weight_ih_l1", "weight_hh_l1"):
+        parametrize.register_parametrization(gru, name, nn.Tanh())
+    with pytest.raises(neonrpc.InvalidArgument, match=r"weight_ih_l1\.original.*weight_hh_l1"):
+        neonrpc.GRU.from_torch(gru.state_dict())
 
 
 def test_linear_and_convolution(remote, random):
@@ -112,7 +185,7 @@ def test_tensors_as_inputs(remote):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("spread", ["expand", "repeat"])
-def test_a_learned_initial_state_is_not_silently_lost(spread):
+def test_a_learned_initial_state_is_kept(remote, spread):
     class Learned(nn.Module):
         def __init__(self):
             super().__init__()
@@ -123,10 +196,10 @@ def test_a_learned_initial_state_is_not_silently_lost(spread):
                 x, getattr(self.h, spread)(1, x.shape[1], 4 if spread == "expand" else 1)
             )
 
-    file = io.BytesIO()
-    torch.onnx.export(Learned(), (torch.randn(5, 2, 3),), file, dynamo=False)
-    with pytest.raises(neonrpc.InvalidArgument, match="initial_h"):
-        neonrpc.GRU.from_onnx(file.getvalue())
+    module, x = Around(Learned()), torch.randn(5, 2, 3)
+    file = exported(module, x, input_names=["x"], dynamic_axes={"x": [0, 1]})
+    for batch in (x, torch.randn(2, 3, 3)):
+        assert_file_matches(remote, "GRU", file, batch, module(batch))
 
 
 def test_a_list_of_parameters_is_an_array(remote):

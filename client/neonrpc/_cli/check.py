@@ -49,7 +49,8 @@ def _outcome(device: Device, check: Check) -> dict[str, Any]:
 def main(options: argparse.Namespace) -> int:
     with open_target(options) as device:
         info = device.info()
-        outcomes = [_outcome(device, check) for check in with_progress(CHECKS, lambda c: c.name)]
+        checks = [check for check in CHECKS if check.feature in (None, *info.features)]
+        outcomes = [_outcome(device, check) for check in with_progress(checks, lambda c: c.name)]
     failed = [outcome for outcome in outcomes if not outcome["passed"]]
     if options.json:
         report = {"device": asdict(info), "passed": not failed, "kernels": outcomes}

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._contract.errors import InvalidArgument
+from .._graph.values import Known, Unknown
 from .file import OnnxFile
 from .lower import movement
 from .node import Node
 from .refusals import is_quantised
 from .scope import Scope, label
-from .values import Known, Unknown
 from .walk import Walk
 
 _FAMILIES = ("GRU", "LSTM")

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ class OnnxFile:
         self.path = Path(os.fsdecode(source)).expanduser() if is_path else None
         self.label = str(self.path or "the model")
         self.model = self._parse(source)
+        if not _is_text(self.model):
+            raise InvalidArgument(f"{self.label} is damaged: one of its names is not text")
         self.versions = versions(self.model.opset_import)
         if not self.model.HasField("graph") or not self.versions:
             raise InvalidArgument(f"{self.label} is not a whole ONNX model; is it cut short?")
@@ -143,3 +145,22 @@ def _tensors_in(body: Any) -> Iterator[Any]:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for graph in subgraphs(node):
             yield from _tensors_in(graph)
+
+
+def _is_text(message: Any) -> bool:
+    """protobuf hands over a string that is not UTF-8 as bytes."""
+    if isinstance(message, onnx.TensorProto):  # whose data is not worth a copy
+        return isinstance(message.name, str) and all(map(_is_text, message.external_data))
+    for field, value in message.ListFields():
+        items = (
+            value if isinstance(value, Sequence) and not isinstance(value, str | bytes) else [value]
+        )
+        if field.message_type and not all(map(_is_text, items)):
+            return False
+        if (
+            field.type == field.TYPE_STRING
+            and "doc" not in field.name
+            and bytes in map(type, items)
+        ):
+            return False
+    return True

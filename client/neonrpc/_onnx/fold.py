@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.sizes import format_size
-from .values import Known, check_constant
+from .._graph.values import Known, check_constant
 
 MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's own weights
 _MOST_SHAPE_ENTRIES = 64

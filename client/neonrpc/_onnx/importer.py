@@ -9,11 +9,11 @@ from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
 from .._contract.sizes import format_size
 from .._contract.tensors import FLOAT32, UINT8, Shape
+from .._graph.values import Known, Operand, Unknown, Value
+from .._graph.writer import Writer
 from .file import OnnxFile
 from .ports import Port, Ports, type_name
-from .values import Known, Operand, Unknown, Value
 from .walk import Walk
-from .writer import Writer
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
 

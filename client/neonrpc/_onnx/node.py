@@ -8,7 +8,7 @@ from onnx import helper
 
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.tensors import Array
-from .values import Known, Operand, Value
+from .._graph.values import Known, Operand, Value
 
 
 def _plain(value: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from .._contract.errors import InvalidArgument
+from .._graph.values import Known
 from .file import OnnxFile, subgraphs, versions
-from .values import Known
 
 
 def label(node: Any) -> str:

@@ -4,6 +4,7 @@ Constant nodes are folded, and the rest are lowered. A node that cannot be is no
 goes on, so that one error can list them all.
 """
 
+import math
 from collections import Counter
 from collections.abc import Generator, Sequence
 from typing import Any, TypeAlias
@@ -13,14 +14,14 @@ import onnx
 
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.tensors import Array
+from .._graph.values import Known, Unknown, Value, check_constant, is_data
+from .._graph.writer import Writer
 from .file import OnnxFile
 from .fold import Folder
 from .lower import LEFT_TO_THE_BOARD, RULES, lower
 from .node import Node
 from .refusals import Refusals, why_not
 from .scope import Scope, label
-from .values import Known, Unknown, Value, is_data
-from .writer import Writer
 
 # It yields the names whose values it needs. Real models are too deep for Python's own stack.
 _Walk: TypeAlias = Generator[tuple[Scope, str], Known, Known]
@@ -155,7 +156,10 @@ class Walk:
         if self._writer and (has_data or operator in LEFT_TO_THE_BOARD):
             _check_against_schema(node, scope.opsets)
             self._writer.name = label(node)
-            return lower(self._writer, Node(node, scope.opsets[""], inputs))
+            made = lower(self._writer, Node(node, scope.opsets[""], inputs))
+            if not has_data:
+                check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
+            return made
         return self._folder.fold(_in_plain_domain(node), scope.opsets, inputs)
 
 
@@ -174,6 +178,10 @@ def _in_plain_domain(node: Any) -> Any:
 
 
 def _check_against_schema(node: Any, opsets: dict[str, int]) -> None:
+    try:
+        onnx.defs.get_schema(node.op_type, opsets[""])
+    except onnx.defs.SchemaError:  # onnxruntime writes LayerNormalization into older opsets
+        opsets = {"": onnx.defs.onnx_opset_version()}
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
     try:

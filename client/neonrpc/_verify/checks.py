@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._contract.operators import Curve
 from .._contract.tensors import Array
 from .._device import Device
+from .._graph.writer import Writer
 from .._layers.feedforward import Conv2d, Crop, Dense, Expression, Transpose
 from .._layers.layer import Sequential
 from .._layers.recurrent import GRU, LSTM
 from . import reference
+from .graph_reference import CURVES, run_graph
+from .random_graphs import RandomGraph, WrittenGraph
 from .reference import ACTIVATIONS, FUNCTIONS, relative_error, ulp_error, wide
 
 Errors = Iterator[float]
@@ -28,6 +32,7 @@ class Check(NamedTuple):
     bound: float
     unit: str  # "ULP", "levels", or "relative" to the largest exact value
     errors: Callable[["Trial"], Errors]
+    feature: str | None = None  # that a server must have
 
 
 class Trial:
@@ -153,6 +158,25 @@ class Trial:
             chain = Sequential(crop, Transpose((2, 0, 1)), halve, Transpose((0, 2, 1)))
             yield _worst_ulp(self._device.load(chain)(x), x[1:5, 2:].transpose(2, 1, 0) / 2, True)
 
+    def curves(self) -> Errors:
+        for (kind, formula), count in product(CURVES.items(), (3, 17, 1000)):
+            writer, x = Writer(), self._normal(count, scale=3)
+            given = writer.new(x.shape)
+            y = writer.emit(Curve(kind, 0.25, 0.5), given)
+            model = self._device.load(WrittenGraph(writer.finish({"x": given}, {}, {"y": y})))
+            yield relative_error(model(x), formula(x.astype(float), 0.25, 0.5))
+
+    def graphs(self, count: int = 40) -> Errors:
+        for _ in range(count):
+            graph = RandomGraph(self._random).write(12)
+            x, state = self._normal(2, *graph.inputs[0].shape)
+            with self._device.load(WrittenGraph(graph)) as model:
+                outputs, final = model(x, {"state": state})
+            for got, exact in zip(
+                [*outputs, final["state"]], run_graph(graph, [x, state]), strict=True
+            ):
+                yield relative_error(got, exact, least=1)
+
 
 def _worst_ulp(got: Array, exact: Array, correctly_rounded: bool) -> float:
     if got.shape != exact.shape:
@@ -212,4 +236,6 @@ CHECKS = [
         )
     ),
     Check("Crop and Transpose", 0, "ULP", Trial.rearrange),
+    Check("activations of graphs", 1e-6, "relative", Trial.curves, "graph"),
+    Check("random graphs", 1e-4, "relative", Trial.graphs, "graph"),
 ]

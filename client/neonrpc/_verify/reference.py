@@ -69,11 +69,11 @@ def ulp_error(got: Array, exact: Array, correctly_rounded: bool = False) -> Arra
         return np.where(same & (special | correctly_rounded), 0, np.where(special, np.inf, error))
 
 
-def relative_error(got: Array, exact: Array) -> float:
-    """The largest error, as a share of the largest exact value."""
+def relative_error(got: Array, exact: Array, least: float = 1e-30) -> float:
+    """The largest error, as a share of the largest exact value or of `least`."""
     if got.shape != exact.shape:
         return np.inf
-    error = np.abs(got - exact).max(initial=0) / max(np.abs(exact).max(initial=0), 1e-30)
+    error = np.abs(got - exact).max(initial=0) / max(np.abs(exact).max(initial=0), least)
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 

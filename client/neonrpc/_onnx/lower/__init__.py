@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..._contract.errors import Error, InvalidArgument
+from ..._graph.values import Known, Value
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Known, Value
-from ..writer import Writer
 from . import elementwise, images, movement, norms, products, recurrent, resize, sequences
 
 # A rule gives a result, or a tuple of them.

@@ -7,9 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from ..._contract.operators import Curve
+from ..._graph.values import Operand, Value
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Operand, Value
-from ..writer import Writer
 
 _FUNCTIONS = {
     **{

@@ -9,9 +9,9 @@ import numpy as np
 from ..._contract.errors import InvalidArgument
 from ..._contract.operators import Convolve, Pool
 from ..._contract.tensors import Shape, expect_numbers, expect_shape, with_extent, wrong_shape
+from ..._graph.values import Operand, Value
+from ..._graph.writer import Writer, positions
 from ..node import Node
-from ..values import Operand, Value
-from ..writer import Writer, positions
 
 
 class _Slide(NamedTuple):
@@ -174,14 +174,23 @@ def _conv_transpose(w: Writer, node: Node) -> Operand:
 
 def _pool(w: Writer, node: Node) -> Operand:
     x, slides = node[0], _slides(node, node.get("kernel_shape"))
+    rounds_up = bool(node.get("ceil_mode")) and not _auto_pad(node).startswith("SAME")
+    counts_padding = bool(node.get("count_include_pad"))
+    if rounds_up and counts_padding and not {"pads", "auto_pad"} & node.attributes.keys():
+        # What a last window overhangs is not counted, as in PyTorch and onnxruntime. But it is in
+        # ONNX's own test of a dilated one.
+        slides = [
+            slide._replace(after=(slide.reach - extent) % slide.stride * (slide.dilation > 1))
+            for slide, extent in zip(slides, x.shape[2:], strict=True)
+        ]
 
     def pooled(image: Operand, some: Sequence[_Slide]) -> Operand:
         rule = Pool(
             node.operator == "AveragePool",
             tuple(slide.taps for slide in [_Slide(), *some][-2:]),
             *_geometry(some),
-            bool(node.get("ceil_mode")) and not _auto_pad(node).startswith("SAME"),
-            bool(node.get("count_include_pad")),
+            rounds_up,
+            counts_padding,
         )
         return w.emit(rule, image)
 

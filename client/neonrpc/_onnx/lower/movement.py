@@ -10,9 +10,9 @@ import onnx
 
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import FLOAT32, Array, Shape, expect_shape, resolve_axis, with_extent
+from ..._graph.values import Known, Operand, Value
+from ..._graph.writer import Writer, ZeroPadding, positions
 from ..node import Node
-from ..values import Known, Operand, Value
-from ..writer import Writer, ZeroPadding, positions
 
 
 def _axes(given: Sequence[int], shape: Shape) -> list[int]:
@@ -180,7 +180,7 @@ def _scatter(w: Writer, node: Node) -> Operand:
     indices = _indices(node, x.shape[:depth]).reshape(-1, depth)
     if not len(indices):
         return x
-    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     low, sizes = indices.min(0), np.ptp(indices, axis=0) + 1
     is_box = math.prod(sizes.tolist()) == len(indices) and np.array_equal(
         np.ravel_multi_index(tuple((indices - low).T), sizes), positions(len(indices))
@@ -192,7 +192,7 @@ def _scatter(w: Writer, node: Node) -> Operand:
     count, inner = math.prod(x.shape[:depth]), math.prod(x.shape[depth:])
     rows, updates = w.reshape(x, (count, inner)), w.reshape(updates, (len(indices), inner))
     targets, left = np.ravel_multi_index(tuple(indices.T), x.shape[:depth]), positions(len(indices))
-    function = {"max": "maximum", "min": "minimum"}.get(reduction, reduction)
+    function = {"max": "maximum", "min": "minimum", "mean": "add"}.get(reduction, reduction)
     while len(left):  # a round for each time that an index is repeated
         now = (
             left
@@ -205,6 +205,8 @@ def _scatter(w: Writer, node: Node) -> Operand:
         places = positions(count)
         places[targets[now]] = count + positions(len(now))
         rows, left = w.take(w.concat([rows, new], 0), 0, places), np.setdiff1d(left, now)
+    if reduction == "mean":
+        rows = w.apply("div", rows, np.bincount(targets, minlength=count)[:, None] + 1)
     return w.reshape(rows, x.shape)
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ..._contract.operators import Softmax
+from ..._contract.operators import Curve, Softmax
 from ..._contract.tensors import resolve_axis
+from ..._graph.values import Operand
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Operand
-from ..writer import Writer
 
 _KINDS = {"ReduceMax": "maximum", "ReduceMean": "mean", "ReduceMin": "minimum", "ReduceSum": "sum"}
 
@@ -34,8 +34,13 @@ def _softmax(w: Writer, node: Node) -> Operand:
     if node.operator == "Softmax":
         return w.reshape(w.emit(Softmax(axis), x), shape)
     shifted = w.apply("sub", x, w.reduce("maximum", x, [axis]))
-    total = w.reduce("sum", w.apply("exp", shifted), [axis])
-    return w.reshape(w.apply("sub", shifted, w.apply("log", total)), shape)
+    # The largest term is 1. The rest are summed apart from it, or it would round them away.
+    terms = w.apply("exp", shifted)
+    ones = w.emit(Curve("thresholded_relu", 1 - 2**-24), terms)
+    rest, count = (w.reduce("sum", each, [axis]) for each in (w.apply("sub", terms, ones), ones))
+    rest = w.apply("add", rest, w.apply("sub", count, 1.0))
+    log_total = w.emit(Curve("softplus"), w.apply("log", rest))
+    return w.reshape(w.apply("sub", shifted, log_total), shape)
 
 
 def _moments(w: Writer, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:

@@ -1,14 +1,15 @@
 """Matrix products."""
 
-from ..._contract.errors import InvalidArgument
+from collections.abc import Callable
+
 from ..._contract.operators import MatMul
+from ..._contract.tensors import wrong_shape
+from ..._graph.values import Operand
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Operand
-from ..writer import Writer
 
 
-def _matmul(w: Writer, node: Node) -> Operand:
-    a, b = node.operands
+def _product(w: Writer, a: Operand, b: Operand) -> Operand:
     is_row, is_column = len(a.shape) == 1, len(b.shape) == 1
     y = w.emit(
         MatMul(),
@@ -21,10 +22,12 @@ def _matmul(w: Writer, node: Node) -> Operand:
 
 def _gemm(w: Writer, node: Node) -> Operand:
     a, b, c = node[0], node[1], node.optional(2)
-    if len(a.shape) != 2 or len(b.shape) != 2:
-        raise InvalidArgument(f"its inputs have shapes {a.shape} and {b.shape}; expected matrices")
-    a, b = (w.transpose(x, (1, 0)) if node.get(f"trans{n}") else x for n, x in (("A", a), ("B", b)))
-    y, alpha, beta = w.emit(MatMul(), a, b), node.get("alpha", 1.0), node.get("beta", 1.0)
+    if len(b.shape) != 2:
+        raise wrong_shape("its B", b.shape, "a matrix")
+    if node.get("transA") and (rank := len(a.shape)) > 1:
+        a = w.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
+    y = _product(w, a, w.transpose(b, (1, 0)) if node.get("transB") else b)
+    alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if alpha != 1:
         y = w.apply("mul", y, alpha)
     if c is None or beta == 0:
@@ -32,4 +35,7 @@ def _gemm(w: Writer, node: Node) -> Operand:
     return w.apply("add", y, c if beta == 1 else w.apply("mul", c, beta))
 
 
-RULES = {"Gemm": _gemm, "MatMul": _matmul}
+RULES: dict[str, Callable[[Writer, Node], Operand]] = {
+    "Gemm": _gemm,
+    "MatMul": lambda w, node: _product(w, node[0], node[1]),
+}

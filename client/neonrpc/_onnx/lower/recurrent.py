@@ -7,9 +7,9 @@ import numpy as np
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import Curve, Recur
 from ..._contract.tensors import FLOAT32, Shape, expect_shape, wrong_shape
+from ..._graph.values import Operand
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Operand
-from ..writer import Writer
 
 # Each with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {

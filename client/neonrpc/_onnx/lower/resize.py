@@ -10,9 +10,9 @@ from ... import _options as options
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import MatMul, Resample, Resize
 from ..._contract.tensors import FLOAT32, Array, resolve_axis
+from ..._graph.values import Operand, check_constant
+from ..._graph.writer import Writer, positions
 from ..node import Node
-from ..values import Operand, check_constant
-from ..writer import Writer, positions
 
 _CROPS, _SHIFTS = "tf_crop_and_resize", "tf_half_pixel_for_nn"
 

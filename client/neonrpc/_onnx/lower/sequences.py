@@ -7,9 +7,9 @@ import numpy as np
 from ..._contract.errors import InvalidArgument, LimitExceeded
 from ..._contract.graph import MAX_NODES
 from ..._contract.tensors import resolve_axis
+from ..._graph.values import Known, Operand
+from ..._graph.writer import Writer
 from ..node import Node
-from ..values import Known, Operand
-from ..writer import Writer
 from .movement import split
 
 

@@ -1,4 +1,4 @@
-"""What the importer can know of a tensor."""
+"""What can be known of a tensor."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias

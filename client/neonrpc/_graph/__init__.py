@@ -1,0 +1,1 @@
+"""Writes graphs for the server, and rewrites them. Nothing here knows ONNX."""

@@ -1,0 +1,72 @@
+"""Small ONNX models, and onnxruntime's answers."""
+
+from importlib.metadata import distribution
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import neonrpc
+
+onnxruntime.set_default_logger_severity(4)
+node = helper.make_node
+
+
+def silero_path():
+    return distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
+
+
+def port(name, given=None):
+    """From an array, or from the shape of floats."""
+    if isinstance(given, np.ndarray):
+        kind = helper.np_dtype_to_tensor_dtype(given.dtype)
+        return helper.make_tensor_value_info(name, kind, given.shape)
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, given)
+
+
+def make_graph(nodes, feeds=(), stored=(), outputs=None):
+    return helper.make_graph(
+        nodes,
+        "test",
+        [port(name, given) for name, given in dict(feeds).items()],
+        [port(name) for name in outputs or nodes[-1].output if name],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in dict(stored).items()],
+    )
+
+
+def make_model(nodes, feeds, stored=(), outputs=None, opset=17, functions=()):
+    domains = {each.domain for each in [*nodes, *functions]} - {""}
+    return helper.make_model(
+        make_graph(nodes, feeds, stored, outputs),
+        opset_imports=[helper.make_opsetid(*e) for e in [("", opset), *((d, 1) for d in domains)]],
+        ir_version=9,
+        functions=functions,
+    )
+
+
+def session(model):
+    """Node by node: some of its fusions are wrong at the edges."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def answers(running, feeds):
+    names = [each.name for each in running.get_outputs()]
+    return dict(zip(names, running.run(None, feeds), strict=True))
+
+
+def assert_agree(got, expected, least=0):
+    """To 1e-4 of each output's largest value."""
+    assert got.keys() == expected.keys()
+    for name, wanted in expected.items():
+        bound = 1e-4 * max(abs(wanted).max(initial=0), least)
+        np.testing.assert_allclose(got[name], wanted, 0, bound, err_msg=name, strict=True)
+
+
+def check(device, model, feeds, least=0, **options):
+    got = device.load(neonrpc.Graph.from_onnx(model, **options))(feeds)
+    assert_agree(got, answers(session(model), feeds), least)
