@@ -38,7 +38,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # hoisting them spills its accumulators.
   set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-  set_source_files_properties(native/kernels/gemm.cpp native/kernels/conv2d/depthwise.cpp PROPERTIES
+  set_source_files_properties(native/kernels/gemm.cpp native/kernels/conv2d/depthwise.cpp
+    native/kernels/conv2d/planar.cpp native/kernels/conv2d/planar_depthwise.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-schedule-insns")
 endif()
 

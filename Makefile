@@ -61,13 +61,14 @@ accuracy: ## Sweep every float32 through each function
 	@$(one_thread) $(call project,test) scripts/accuracy.py $(ARGS)
 
 bench: ## Race the kernels and the transport against their peers
+	@scripts/bench_models.sh
 	@$(one_thread) $(call project,peers) benchmarks/kernels.py $(ARGS); kernels=$$?; \
 	  build/env/peers/bin/python benchmarks/transport.py && exit $$kernels
 
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@scripts/require.sh llvm-mca-19:llvm-19 cc:gcc
 	@scripts/arm64_setup.sh release
-	@$(if $(findstring --alone,$(ARGS)),,scripts/arm64_peers.sh)
+	@$(if $(findstring --alone,$(ARGS)),,scripts/arm64_peers.sh && scripts/bench_models.sh)
 	@$(call project,test) benchmarks/arm64.py $(ARGS)
 
 lint: ## Run ruff, mypy, import-linter and clang-format, and check the generated code

@@ -1,4 +1,4 @@
-"""Count the NEON build's instructions beside its peers' under QEMU, and model its inner loop.
+"""Count the NEON build's instructions beside its peers' under QEMU, and model their cycles.
 
 Both are proxies that ignore caches. Neither is a time.
 """
@@ -6,99 +6,122 @@ Both are proxies that ignore caches. Neither is a time.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
+import suites
+from arm64_cycles import CORES, cycles_per_instruction
 from arm64_loops import check_loops
 from measure import Targets
 from neonrpc._display import table
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build/arm64"
+PLUGIN = BUILD / "trace_instructions.so"
 KEPT = HERE / "instruction_counts.json"
-PEERS = ("onnxruntime", "opencv", "ncnn", "numpy")
+PEERS = ("onnxruntime", "xnnpack", "opencv", "ncnn", "numpy")
+HOPELESS = 4  # a peer with this many times the leanest's instructions is not modelled
 
 
-def count(shift: int, peers: tuple[str, ...]) -> dict[str, dict[str, int]]:
-    """The instructions of one call, by workload and then by library."""
-    plugin = BUILD / "count_instructions.so"
-    subprocess.run(
-        [
-            "cc",
-            "-std=gnu2x",
-            "-O2",
-            "-Wall",
-            "-Wextra",
-            "-shared",
-            "-fPIC",
-            "-o",
-            plugin,
-            HERE / "count_instructions.c",
-        ],
-        check=True,
-    )
+class Trace(NamedTuple):
+    instructions: int
+    windows: list[list[int]]
+    addresses: list[int]  # where each window starts
+
+
+def build_plugin() -> None:
+    flags = ["-std=gnu2x", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, "-o", PLUGIN, HERE / "trace_instructions.c"], check=True)
+
+
+def trace(arguments: list[str], cpu: str = "cortex-a72") -> dict[str, dict[str, Trace]]:
+    """One call, by workload and then by library."""
     settings = {
-        "QEMU_PLUGIN": str(plugin),
-        "QEMU_CPU": "cortex-a72",
+        "QEMU_PLUGIN": str(PLUGIN),
+        "QEMU_CPU": cpu,
         "ARM64_PATH": str(BUILD / "peers"),
         "OMP_NUM_THREADS": "1",
     }
-    command = [HERE.parent / "scripts/arm64_python.sh", HERE / "arm64_guest.py", str(shift), *peers]
-    output = subprocess.check_output(list(map(str, command)), env=os.environ | settings, text=True)
-    counts: dict[str, dict[str, int]] = {}
+    command = [str(HERE.parent / "scripts/arm64_python.sh"), str(HERE / "arm64_guest.py")]
+    output = subprocess.check_output(command + arguments, env=os.environ | settings, text=True)
+    traces: dict[str, dict[str, Trace]] = {}
     for section in output.split("run ")[1:]:
-        title, *marks = section.splitlines()
+        title, *lines = section.splitlines()
         library, _, workload = title.partition(" ")
-        totals = [int(mark.removeprefix("count ")) for mark in marks]
-        counts.setdefault(workload, {})[library] = min(
-            after - before for before, after in pairwise(totals)
+        totals = [int(line.split()[1]) for line in lines if line.startswith("count")]
+        rows = [
+            [int(n, 16) for n in line.split()[1:]] for line in lines if line.startswith("window")
+        ]
+        traces.setdefault(workload, {})[library] = Trace(
+            min(after - before for before, after in pairwise(totals)),
+            [row[1:] for row in rows],
+            [row[0] for row in rows],
         )
-    return counts
+    return traces
 
 
-def compare_with_peers(counts: dict[str, dict[str, int]], targets: Targets) -> None:
-    rows, ratios = [], []
-    for workload, libraries in counts.items():
-        fewest, leanest = min(
-            (total, name) for name, total in libraries.items() if name != "neonrpc"
-        )
-        ratios.append(fewest / libraries["neonrpc"])
-        rows.append(
-            (
-                workload,
-                f"{libraries['neonrpc'] / 1000:,.0f}",
-                leanest,
-                f"{fewest / 1000:,.0f}",
-                f"{ratios[-1]:.2f}x",
+def costs(libraries: dict[str, Trace]) -> dict[str, dict[str, float]]:
+    """By library: its instructions, and its cycles on each core."""
+    leanest = min(each.instructions for name, each in libraries.items() if name != "neonrpc")
+    return {
+        name: {"instructions": each.instructions}
+        | {
+            core: rate * each.instructions
+            for core, rate in cycles_per_instruction(each.windows).items()
+        }
+        for name, each in libraries.items()
+        if name == "neonrpc" or each.instructions < HOPELESS * leanest
+    }
+
+
+def compare(suite: suites.Suite, options: argparse.Namespace, targets: Targets) -> None:
+    traces = trace([*suites.arguments(options, suite), "--peers", *PEERS])
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        modelled = dict(zip(traces, threads.map(costs, traces.values()), strict=True))
+    measures, rows = ["instructions", *CORES], []
+    ratios: dict[str, list[float]] = {measure: [] for measure in measures}
+    for workload, libraries in modelled.items():
+        ours = libraries.pop("neonrpc")
+        for measure in measures:
+            ratios[measure].append(
+                min(peer[measure] for peer in libraries.values()) / ours[measure]
             )
-        )
-    print(table(("workload", "thousands", "leanest peer", "its thousands", "fewer by"), rows))
-    targets.at_least(
-        "geometric mean of how many times fewer", statistics.geometric_mean(ratios), 1.4
-    )
-    targets.at_most("most instructions, as a share of the leanest peer's", 1 / min(ratios), 1.05)
+        best = min(libraries, key=lambda name: libraries[name]["A72"])
+        figures = (f"{ratios[measure][-1]:.2f}x" for measure in measures)
+        rows.append((workload, f"{ours['A72'] / 1000:,.0f}", best, *figures))
+    if not rows:
+        return
+    print(table((suite.title, "A72 kilocycles", "best peer there", *measures), rows))
+    for measure in measures:
+        goal = suite.in_cycles if measure in suite.cores else None
+        targets.speed_ups(f"{suite.title}, {measure}", ratios[measure], goal)
+    print()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--alone", action="store_true", help="only check the kept counts and loops")
     parser.add_argument("--keep", action="store_true", help=f"write the counts to {KEPT.name}")
-    parser.add_argument("--shift", type=int, default=0, help="add this to the sizes")
-    options = parser.parse_args()
-    targets = Targets()
+    suites.add_arguments(parser)
+    options, targets = parser.parse_args(), Targets()
+    build_plugin()
     if not options.alone:
-        compare_with_peers(count(options.shift, PEERS), targets)
+        for suite in suites.chosen(options):
+            compare(suite, options, targets)
+    if options.shift or options.only or options.suite:
+        return int(targets.missed > 0)
     check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
-    if not options.shift:
-        own = {workload: libraries["neonrpc"] for workload, libraries in count(0, ()).items()}
-        if options.keep:
-            KEPT.write_text(json.dumps(own, indent=2) + "\n")
-        kept = json.loads(KEPT.read_text())
-        rise, workload = max((total / kept[name], name) for name, total in own.items())
-        targets.at_most(f"largest count over the kept one, {workload}", rise, 1.03)
+    traces = trace(["--suite", "kernels", "everyday"])
+    own = {workload: libraries["neonrpc"].instructions for workload, libraries in traces.items()}
+    if options.keep:
+        KEPT.write_text(json.dumps(own, indent=2) + "\n")
+    kept = json.loads(KEPT.read_text())
+    rise, workload = max((total / kept[name], name) for name, total in own.items())
+    targets.at_most(f"largest count over the kept one, {workload}", rise, 1.03)
     return int(targets.missed > 0)
 
 

@@ -1,31 +1,37 @@
-"""Runs inside the emulated Python, and brackets each call with the markers that QEMU counts at."""
+"""Runs inside the emulated Python, and brackets each call with the markers that QEMU looks for."""
 
+import argparse
 import gc
 import os
-import sys
 
 import neonrpc
-import workloads
+import suites
 from measure import spare_everyone_page_faults
 
-CALLS = 3  # the least is kept: a first call also sets things up
+CALLS = 2  # the least is kept: a call may also tidy up
 
 
-def main(shift: str, *peers: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--peers", nargs="*", default=[])
+    suites.add_arguments(parser)
+    options = parser.parse_args()
     spare_everyone_page_faults()
     gc.disable()
-    for make in workloads.suite(int(shift)):
-        workload = make()
-        runs = {"neonrpc": workload.ours(neonrpc.local(threads=1))}
-        runs |= {name: set_up() for name, set_up in workload.peers.items() if name in peers}
-        for name, run in runs.items():
-            workload.check(name, runs["neonrpc"](), run())
+    for workload in (each for suite in suites.chosen(options) for each in suite.workloads(options)):
+        for name, run in workload.checked_runs(neonrpc.local(threads=1), options.peers).items():
+            for _ in range(workload.warm_ups):
+                run()
             print(f"run {name} {workload.name}", flush=True)
             for _ in range(CALLS):
                 os.getppid()
                 run()
             os.getppid()
+            if options.peers:
+                os.getpgid(0)
+                run()
+                os.getppid()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -8,12 +8,12 @@ from pathlib import Path
 from measure import Targets
 from neonrpc._display import table
 
-GEMM = r"TileSums<5, 1, false>::multiply"
+GEMM = r"TileSums<5, 1, false, 4>::multiply"
 HOT = {
     "product, 5 rows": GEMM,
-    "product, 4 rows": r"TileSums<4, 1, false>::multiply",
-    "product, 2 rows": r"TileSums<2, 2, false>::multiply",
-    "product, 1 row": r"TileSums<1, 4, false>::multiply",
+    "product, 4 rows": r"TileSums<4, 1, false, 4>::multiply",
+    "product, 2 rows": r"TileSums<2, 2, false, 4>::multiply",
+    "product, 1 row": r"TileSums<1, 4, false, 4>::multiply",
     **{
         name.lower(): rf"run_common<neonrpc::math::{name},"
         for name in ("Exp", "Log", "Sigmoid", "Pow")

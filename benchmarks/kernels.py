@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import neonrpc
+import suites
 import workloads
 from measure import Targets, spare_everyone_page_faults, take_turns
 from neonrpc._display import describe, duration, table
@@ -42,26 +42,15 @@ def read_rate(size: int) -> float:
     return float(read() / take_turns({"": read}, 3)[""])
 
 
-def race(chosen: list[Workload]) -> dict[str, float]:
-    peak = peak_flops()
-    rates = ", ".join(
-        f"{read_rate(size << 10) / 1e9:.0f} GB/s from {size} KiB" for size in (256, 4096, 262144)
-    )
-    print(f"One core: {peak / 1e9:.0f} GFLOP/s; reads {rates}\n")
+def race(title: str, chosen: list[Workload], peak: float) -> dict[str, float]:
     rows, speedups = [], {}
     for workload in chosen:
-        ours = workload.ours(neonrpc.local(threads=1))
-        rivals = {name: set_up() for name, set_up in workload.peers.items()}
-        for name, run in rivals.items():
-            workload.check(name, ours(), run())
-        times = take_turns({"neonrpc": ours} | rivals)
+        times = take_turns(workload.checked_runs(neonrpc.local(threads=1)))
         own, best = times.pop("neonrpc"), min(times, key=lambda name: times[name])
-        speedups[workload.name] = times[best] / own
-        floors = {
-            "FMA": workload.flops / peak,
-            "reads": workload.moved_bytes / read_rate(workload.moved_bytes),
-        }
-        limit = max(floors, key=lambda name: floors[name])
+        speedups[workload.name], share = times[best] / own, ""
+        if moved := workload.moved_bytes:
+            floor, limit = max((workload.flops / peak, "FMA"), (moved / read_rate(moved), "reads"))
+            share = f"{floor / own:.0%} of {limit}"
         rows.append(
             (
                 workload.name,
@@ -69,26 +58,23 @@ def race(chosen: list[Workload]) -> dict[str, float]:
                 best,
                 duration(times[best]),
                 f"{times[best] / own:.2f}x",
-                f"{floors[limit] / own:.0%} of {limit}",
+                share,
             )
         )
-    print(
-        table(
-            ("workload", "neonrpc", "fastest peer", "its time", "speed-up", "share of limit"), rows
-        )
-    )
+    print(table((title, "neonrpc", "fastest peer", "its time", "speed-up", "share of limit"), rows))
     return speedups
 
 
-def check_threads(chosen: list[Workload], targets: Targets) -> None:
+def check_threads(suite: str, chosen: list[Workload], targets: Targets) -> None:
     gains = {}
     for workload in chosen:
         times = take_turns(
             {str(count): workload.ours(neonrpc.local(count)) for count in (1, 2)}, rounds=15
         )
         gains[workload.name] = times["1"] / times["2"]
-        if workload.name.startswith(LARGE):
-            targets.at_least(f"gain from two threads, {workload.name}", gains[workload.name], 1.6)
+        if suite == "vision" or (suite == "kernels" and workload.name.startswith(LARGE)):
+            least = 1.5 if suite == "vision" else 1.6
+            targets.at_least(f"gain from two threads, {workload.name}", gains[workload.name], least)
     worst = min(gains, key=lambda name: gains[name])
     # Below the threshold for threads both sides run the same code, so only noise is allowed for.
     targets.at_least(f"least gain from two threads, {worst}", gains[worst], 0.97)
@@ -106,21 +92,15 @@ def check_scaling(targets: Targets) -> None:
 
 def check_overhead(targets: Targets) -> None:
     for workload in (workloads.small_sum(256), workloads.tiny_layers(20, 8)):
-        ours, theirs = workload.ours(neonrpc.local(1)), workload.peers["onnxruntime"]()
-        workload.check("onnxruntime", ours(), theirs())
-        times = take_turns({"ours": ours, "theirs": theirs}, rounds=21)
-        print(
-            f"       {workload.name}: {duration(times['ours'])} against {duration(times['theirs'])}"
-        )
-        targets.at_most(
-            f"{workload.name}, over onnxruntime's time", times["ours"] / times["theirs"], 1
-        )
+        ours, theirs = take_turns(workload.checked_runs(neonrpc.local(1)), rounds=21).values()
+        print(f"       {workload.name}: {duration(ours)} against {duration(theirs)}")
+        targets.at_most(f"{workload.name}, over onnxruntime's time", ours / theirs, 1)
 
 
 def plot(speedups: dict[str, float], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 6.5), layout="constrained")
+    figure = Figure((8, 1 + len(speedups) / 4), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(
         axes.barh(list(speedups), list(speedups.values()), color="#2f6fb0"), fmt="%.2f", padding=3
@@ -136,28 +116,29 @@ def plot(speedups: dict[str, float], path: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", default="", help="race just the workloads whose name has this text"
-    )
-    parser.add_argument("--shift", type=int, default=0, help="race with this added to the sizes")
+    suites.add_arguments(parser)
     parser.add_argument("--plot", type=Path, help="where to draw the speed-ups")
     options = parser.parse_args()
     spare_everyone_page_faults()
     print(describe(neonrpc.local(1).info()))
-    chosen = [
-        workload
-        for make in workloads.suite(options.shift)
-        if options.only in (workload := make()).name
-    ]
-    speedups, targets = race(chosen), Targets()
-    print()
-    targets.at_least("geometric mean speed-up", statistics.geometric_mean(speedups.values()), 1.6)
-    targets.at_least("least speed-up", min(speedups.values()), 0.95)
+    peak, targets = peak_flops(), Targets()
+    speedups: dict[str, float] = {}
+    rates = (
+        f"{read_rate(size << 10) / 1e9:.0f} GB/s from {size} KiB" for size in (256, 4096, 262144)
+    )
+    print(f"One core: {peak / 1e9:.0f} GFLOP/s; reads {', '.join(rates)}\n")
+    is_whole = not (options.only or options.shift or options.suite)
+    for suite in suites.chosen(options):
+        if chosen := list(suite.workloads(options)):
+            speedups |= (own := race(suite.title, chosen, peak))
+            targets.speed_ups(suite.title, own.values(), suite.in_time)
+            if is_whole:
+                check_threads(suite.name, chosen, targets)
+            print()
     if options.plot:
         plot(speedups, options.plot)
-    if not options.only and not options.shift:
+    if is_whole:
         check_overhead(targets)
-        check_threads(chosen, targets)
         check_scaling(targets)
     return int(targets.missed > 0)
 

@@ -4,9 +4,9 @@ import ctypes
 import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def spare_everyone_page_faults() -> None:
@@ -35,6 +35,13 @@ def take_turns(
     return {name: statistics.median(times) for name, times in medians.items()}
 
 
+class Goal(NamedTuple):
+    """For speed-ups over the best peer."""
+
+    mean: float
+    least: float
+
+
 class Targets:
     def __init__(self) -> None:
         self.missed = 0
@@ -44,6 +51,14 @@ class Targets:
 
     def at_most(self, what: str, value: float, target: float) -> None:
         self._report(what, value, f"at most {target:g}", value <= target)
+
+    def speed_ups(self, what: str, ratios: Collection[float], goal: Goal | None) -> None:
+        mean, least = statistics.geometric_mean(ratios), min(ratios)
+        if goal:
+            self.at_least(f"{what}: geometric mean", mean, goal.mean)
+            self.at_least(f"{what}: least", least, goal.least)
+        else:
+            print(f"       {what}: geometric mean {mean:.3g}, least {least:.3g}")
 
     def _report(self, what: str, value: float, target: str, met: bool) -> None:
         self.missed += not met

@@ -19,7 +19,6 @@ Node = tuple[str, list[str], list[str], dict[str, Any]]  # operator, inputs, out
 def onnx_session(
     nodes: list[Node], feeds: dict[str, Array], stored: dict[str, Array], outputs: list[str]
 ) -> Any:
-    import onnxruntime as runtime
     from onnx import helper, numpy_helper
 
     graph = helper.make_graph(
@@ -35,7 +34,13 @@ def onnx_session(
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in stored.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    opsets = [helper.make_opsetid("", 18)]
+    return session_for(helper.make_model(graph, opset_imports=opsets, ir_version=9))
+
+
+def session_for(model: Any) -> Any:
+    import onnxruntime as runtime
+
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
@@ -79,7 +84,7 @@ def ncnn(
 
     net = ncnn.Net()
     net.opt.num_threads = 1
-    net.opt.lightmode = layer not in ("UnaryOp", "Sigmoid")  # or they would overwrite x
+    net.opt.lightmode = layer not in ("UnaryOp", "Sigmoid", "Softmax")  # or they would overwrite x
     for option in (
         "fp16_packed",
         "fp16_storage",

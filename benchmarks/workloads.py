@@ -1,6 +1,6 @@
 """The workloads, each with every peer that can run it, called from Python on NumPy arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 import neonrpc
 import peers
+import xnnpack
 from neonrpc._contract.tensors import Array
 from neonrpc._verify.reference import winograd_matrix
 from peers import Node, Run
@@ -21,17 +22,31 @@ class Workload:
     name: str
     ours: Callable[[neonrpc.Device], Run]
     peers: dict[str, SetUp] = field(repr=False)
-    moved_bytes: int  # inputs, weights and outputs, once each
+    moved_bytes: int = 0  # inputs, weights and outputs, once each
     flops: float = 0  # of its matrix products, by the plain algorithm
     tolerance: float = 1e-4  # as a share of the largest output
+    warm_ups: int = 0  # that Python needs to specialise its code, where that shows in a count
 
-    def check(self, peer: str, ours: Any, theirs: Any) -> None:
-        expected, got = (np.array(result, np.float64).ravel() for result in (ours, theirs))
-        if (
-            got.shape != expected.shape
-            or not np.abs(got - expected).max() <= self.tolerance * np.abs(expected).max()
-        ):
-            raise SystemExit(f"{self.name}: neonrpc and {peer} disagree")
+    def checked_runs(
+        self, device: neonrpc.Device, names: Collection[str] | None = None
+    ) -> dict[str, Run]:
+        """Ours, and those of the peers, whose first results agree with it."""
+        runs = {"neonrpc": self.ours(device)}
+        expected = _flat(runs["neonrpc"]())
+        for name in self.peers if names is None else self.peers.keys() & names:
+            runs[name] = self.peers[name]()
+            got, bound = _flat(runs[name]()), self.tolerance * np.abs(expected).max()
+            if got.shape != expected.shape or not np.abs(got - expected).max() <= bound:
+                raise SystemExit(f"{self.name}: neonrpc and {name} disagree")
+        return runs
+
+
+def _flat(result: Any) -> Array:
+    result = result() if callable(result) else result
+    parts = list(result.values()) if isinstance(result, dict) else result
+    if not isinstance(parts, list | tuple):
+        parts = [parts]
+    return np.concatenate([np.array(part, np.float64).ravel() for part in parts])
 
 
 def normal(*shape: int, scale: float = 1) -> Array:
@@ -105,6 +120,8 @@ def function(name: str, count: int) -> Workload:
         unary_codes = {"exp": 7, "log": 8, "sin": 9, "tanh": 16}
         layer = ("UnaryOp", f"0={unary_codes[name]}") if name in unary_codes else ("Sigmoid", "")
         rivals["ncnn"] = partial(peers.ncnn, *layer, operands[0])
+        operator = xnnpack.Operator("LOGISTIC" if name == "sigmoid" else name.upper(), [0], x.shape)
+        rivals["xnnpack"] = partial(xnnpack.run, operands[0], operator)
     return Workload(
         f"{name} {count}",
         lambda device: partial(getattr(device, name), *operands),
@@ -185,6 +202,12 @@ def resize_planes(mode: str, shape: tuple[int, int, int], size: tuple[int, int])
             peers.ncnn, "Interp", f"0={1 + (mode != 'nearest')} 3={size[0]} 4={size[1]}", x[0]
         ),
     }
+    if mode == "bilinear":
+        options = "ResizeBilinearOptions", {"halfPixelCenters": True}
+        operator = xnnpack.Operator(
+            "RESIZE_BILINEAR", [0, np.array(size, np.int32)], (1, *size, shape[0]), options
+        )
+        rivals["xnnpack"] = partial(xnnpack.on_images, x, operator)
     name = f"{mode} {'x'.join(map(str, shape))} to {size[0]}x{size[1]}"
     return Workload(
         name,
@@ -239,6 +262,7 @@ def dense(rows: int, depth: int, columns: int) -> Workload:
             weight.T.copy(),
         ),
         "numpy": lambda: partial(np.matmul, x, weight),
+        "xnnpack": partial(xnnpack.run, x, xnnpack.dense(0, weight.T, rows)),
         "ncnn": partial(peers.ncnn, "InnerProduct", settings, x if rows > 1 else x[0], weight.T),
     }
     moved = x.nbytes + weight.nbytes + 4 * rows * columns
@@ -271,44 +295,46 @@ def winograd(inputs: int, outputs: int) -> Workload:
     )
 
 
-def convolution(channels: int, height: int, width: int) -> Workload:
-    x, weight, bias = (
-        normal(1, channels, height, width),
-        normal(channels, channels, 3, 3),
-        normal(channels),
-    )
+def convolution(
+    channels: int,
+    height: int,
+    width: int,
+    outputs: int | None = None,
+    *,
+    kernel: int = 3,
+    stride: int = 1,
+    groups: int = 1,
+) -> Workload:
+    x, pad = normal(1, channels, height, width), kernel // 2
+    weight = normal(outputs or channels, channels // groups, kernel, kernel)
+    bias, geometry = normal(len(weight)), {"stride": stride, "padding": pad, "groups": groups}
+    rules = {"pads": [pad] * 4, "strides": [stride] * 2, "group": groups}
+    settings = f"0={len(weight)} 1={kernel} 3={stride} 4={pad} 5=1 6={weight.size} 7={groups}"
     rivals: dict[str, SetUp] = {
         "onnxruntime": partial(
-            peers.onnxruntime,
-            [("Conv", ["x", "w", "b"], ["y"], {"pads": [1] * 4})],
-            {"x": x},
-            w=weight,
-            b=bias,
+            peers.onnxruntime, [("Conv", ["x", "w", "b"], ["y"], rules)], {"x": x}, w=weight, b=bias
         ),
+        "xnnpack": partial(xnnpack.convolution, x, weight, bias, stride, groups),
         "torch": partial(
             peers.torch,
-            lambda torch, *tensors: partial(torch.nn.functional.conv2d, *tensors, padding=1),
+            lambda torch, *tensors: partial(torch.nn.functional.conv2d, *tensors, **geometry),
             x,
             weight,
             bias,
         ),
         "ncnn": partial(
-            peers.ncnn,
-            "Convolution",
-            f"0={channels} 1=3 4=1 5=1 6={weight.size}",
-            x[0],
-            weight,
-            bias,
+            peers.ncnn, "Convolution" + "DepthWise" * (groups > 1), settings, x[0], weight, bias
         ),
     }
-    layer = neonrpc.Conv2d(weight, bias, padding=1)
-    name = f"conv 3x3, {channels} channels, {height}x{width}"
+    layer = neonrpc.Conv2d(weight, bias, stride=stride, padding=pad, groups=groups)
+    kind = f"{'depthwise' if groups > 1 else 'conv'} {kernel}x{kernel}{' stride 2' * (stride == 2)}"
+    pixels = ((height - 1) // stride + 1) * ((width - 1) // stride + 1)
     return Workload(
-        name,
+        f"{kind}, {channels}{f' to {outputs}' if outputs else ''} channels, {height}x{width}",
         lambda device: partial(device.load(layer), x),
         rivals,
-        2 * x.nbytes + weight.nbytes,
-        2.0 * weight.size * height * width,
+        x.nbytes + weight.nbytes + pixels * bias.nbytes,
+        2.0 * weight.size * pixels,
     )
 
 

@@ -80,10 +80,23 @@ class Model:
         info = self._transport.info(self._settings)
         return make_report(info, benchmark, lambda: resident.run(self._settings, run))
 
-    def stream(self, state: Any = None) -> Stream:
-        """Open a stream that starts from `state`, or the initial one. Use it in a `with` block."""
+    def stream(self, state: Any = None, *, lanes: int | None = None) -> Stream:
+        """Open a stream that starts from `state`, or the initial one. Use it in a `with` block.
+
+        With `lanes`, it carries that many independent sources. Inputs, outputs and state gain a
+        leading axis of them; for a GRU or an LSTM it is the batch axis.
+        """
+        count = options.optional(options.integer, "lanes", lanes)
+        if count is not None and count < 1:
+            raise refuse("lanes", lanes, "a positive number")
         return Stream(
-            self._residents, self._settings, self._ports, self._layout, self._is_recurrent, state
+            self._residents,
+            self._settings,
+            self._ports,
+            self._layout,
+            self._is_recurrent,
+            count or 0,
+            state,
         )
 
     def close(self) -> None:

@@ -26,11 +26,14 @@ class Ports:
         self._inputs = first.inputs if isinstance(first, GraphPart) else ()
         self._bytes = first.byte_inputs if isinstance(first, GraphPart) else ()
         self._outputs = last.outputs if isinstance(last, GraphPart) else ()
+        self._only = self._inputs[0] if len(self._inputs) == 1 and not self._bytes else None
         self.results = len(self._outputs) or 1
 
     def read(self, name: str, given: Any) -> tuple[Array, ...]:
         if not self._inputs:
             return (as_tensor(name, given, True),)
+        if type(given) is np.ndarray and self._only:
+            return (as_tensor(self._only, given, True),)
         named = is_named(given)
         if not named and len(self._inputs) == 1:
             return (self._read_one(self._inputs[0], given),)

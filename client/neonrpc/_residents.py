@@ -1,4 +1,4 @@
-"""The forms in which one model is on a device: one, or one for each shape that a graph has met."""
+"""The forms in which one model is on a device: one for each open shape and number of lanes."""
 
 import threading
 from collections.abc import Sequence
@@ -19,31 +19,33 @@ class Residents:
     def __init__(self, transport: Transport, settings: Settings, parts: Sequence[Part]) -> None:
         self._transport, self._settings, self._parts = transport, settings, parts
         self._lock = threading.Lock()
-        self._recent: dict[tuple[Shape, ...], ModelTransport] = {}  # least recently used first
-        self._closed = False
+        self._recent: dict[object, ModelTransport] = {}  # least recently used first
+        self._closed, self.is_pipelined = False, transport.is_pipelined
         self.is_open = any(isinstance(part, GraphPart) and not part.fixed for part in parts)
-        self.only = None if self.is_open else self._load(())
+        self.only = None if self.is_open else self._load((), 0)
 
-    def for_shapes(self, shapes: tuple[Shape, ...]) -> ModelTransport:
-        if self.only:
+    def for_shapes(self, shapes: tuple[Shape, ...], lanes: int = 0) -> ModelTransport:
+        """The shapes are those of one lane."""
+        if self.only and not lanes:
             return self.only
         with self._lock:
             if self._closed:
                 raise Unavailable("the model is closed")
-            resident = self._recent.pop(shapes) if shapes in self._recent else self._load(shapes)
-            self._recent[shapes] = resident
+            key = shapes * self.is_open, lanes
+            resident = self._recent.pop(key) if key in self._recent else self._load(*key)
+            self._recent[key] = resident
             if len(self._recent) > _KEPT_SHAPES:
                 self._recent.pop(next(iter(self._recent))).close(self._settings)
             return resident
 
-    def _load(self, shapes: Sequence[Shape]) -> ModelTransport:
+    def _load(self, shapes: Sequence[Shape], lanes: int) -> ModelTransport:
         described: list[layers.Layer] = []
         for part in self._parts:
             if isinstance(part, GraphPart):
                 described.append(part.fixed or part.describe(self._after(described, shapes)))
             else:
                 described.append(part)
-        return self._transport.load(self._settings, layers.Model(tuple(described)))
+        return self._transport.load(self._settings, layers.Model(tuple(described), lanes))
 
     def _after(self, before: Sequence[layers.Layer], shapes: Sequence[Shape]) -> Sequence[Shape]:
         """The rules of the layers' shapes are the device's, so it is asked to run them."""
@@ -54,7 +56,7 @@ class Residents:
 
     def close(self) -> None:
         with self._lock:
-            residents = [self.only] if self.only else list(self._recent.values())
+            residents = list(filter(None, (self.only, *self._recent.values())))
             self._closed, self.only, self._recent = True, None, {}
         for resident in residents:
             resident.close(self._settings)

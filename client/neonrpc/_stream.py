@@ -2,16 +2,22 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
-from ._contract.errors import InvalidArgument, StateLost
+import numpy as np
+
+from . import _options as options
+from ._contract.errors import InvalidArgument, StateLost, refuse
 from ._contract.requests import Feed, Open, ReadState, Reset
 from ._contract.tensors import Array, Shape
-from ._contract.transport import Settings, StreamTransport
+from ._contract.transport import PipelinedStream, Settings, StreamTransport
+from ._pipeline import Pipeline, Posted, Prepared
 from ._ports import Inputs, Ports
 from ._residents import Residents
 from ._state import StateLayout
+
+_WIDEST_WINDOW = 1024
 
 
 class Stream:
@@ -24,6 +30,7 @@ class Stream:
         ports: Ports,
         layout: StateLayout,
         is_recurrent: bool,
+        lanes: int,
         state: Any,
     ) -> None:
         self._residents, self._settings, self._ports, self._layout = (
@@ -32,33 +39,41 @@ class Stream:
             ports,
             layout,
         )
-        self._is_recurrent = is_recurrent
+        self._is_recurrent, self._lanes = is_recurrent, lanes
         self._lock = threading.Lock()
         self._closed = False
         self._finalize: Callable[[], object] = lambda: None
         # A graph with open shapes waits for its first frame, and holds its state here until then.
         self._transport: StreamTransport | None = None
         self._shapes: tuple[Shape, ...] = ()
-        self._waiting_state = tuple(array.copy() for array in layout.flatten(state))
+        self._waiting = [Reset(tuple(array.copy() for array in layout.flatten(state)))]
         if not residents.is_open:
-            self._open(())
+            self._transport_for(())
 
     def step(self, frame: Inputs) -> Any:
         """Advance by one frame: a graph's input, or [features] or [batch, features] for a layer."""
         inputs = self._ports.read("frame", frame)
         try:
-            outputs = self._feed([x[None] for x in inputs])
+            outputs = self._feed([x[None] for x in inputs] if inputs[1:] else (inputs[0][None],))
         except InvalidArgument as error:
-            if not self._is_recurrent:
-                raise
-            raise InvalidArgument(
-                f"frame has shape {inputs[0].shape}; as one time step, {error}"
-            ) from None
+            raise self._as_a_step(error, inputs) from None
+        if len(outputs) == 1 and type(frame) is np.ndarray:
+            return outputs[0][0, ...]
         return self._ports.present(frame, [y[0, ...] for y in outputs])
 
     def feed(self, frames: Inputs) -> Any:
         """Advance by many frames, along the first axis, in one message."""
         return self._ports.present(frames, self._feed(self._ports.read("frames", frames)))
+
+    def map(self, frames: Iterable[Inputs], window: int = 8) -> Iterator[Any]:
+        """Step through any iterable with up to `window` steps in flight; results come in order.
+
+        If you stop early, the state is that after all the frames that were taken from the iterable.
+        """
+        pipeline = self._pipeline(frames, window)
+        return (
+            pipeline.results() if self._residents.is_pipelined else (self.step(x) for x in frames)
+        )
 
     @property
     def state(self) -> Any:
@@ -66,20 +81,23 @@ class Stream:
         if self._transport:
             return self._layout.nest(self._transport.send(self._settings, ReadState()))
         self._check_not_closed()
-        if not self._waiting_state and self._layout.arrays:
+        if self._layout.arrays and (self._waiting[1:] or not self._waiting[0].state):
             raise InvalidArgument(
                 "the state has no shape until the first frame; give shapes= to from_onnx"
             )
-        return self._layout.nest([array.copy() for array in self._waiting_state])
+        return self._layout.nest([array.copy() for array in self._waiting[0].state])
 
-    def reset(self, state: Any = None) -> None:
-        """Start again from `state`, or from the initial one."""
-        arrays = self._layout.flatten(state)
+    def reset(self, state: Any = None, *, lanes: Sequence[int] | None = None) -> None:
+        """Start again from `state`, or from the initial one. `lanes` resets only those."""
+        arrays, chosen = self._layout.flatten(state), self._chosen(lanes)
+        if lanes is not None and not chosen:
+            return
         if self._transport:
-            self._transport.send(self._settings, Reset(arrays))
-        else:
-            self._check_not_closed()
-            self._waiting_state = tuple(array.copy() for array in arrays)
+            self._transport.send(self._settings, Reset(arrays, chosen))
+            return
+        self._check_not_closed()
+        copies = tuple(array.copy() for array in arrays)
+        self._waiting = [*self._waiting, Reset(copies, chosen)] if chosen else [Reset(copies)]
 
     def close(self) -> None:
         """Free the state on the device."""
@@ -96,22 +114,74 @@ class Stream:
         if self._closed:
             raise StateLost("the stream is closed")
 
+    def _chosen(self, lanes: Any) -> tuple[int, ...]:
+        if lanes is None:
+            return ()
+        if not self._lanes:
+            raise InvalidArgument("lanes was given, but the stream was opened without lanes=")
+        chosen = options.several("lanes", lanes, options.integer)
+        is_mask = np.asarray(lanes).dtype == bool
+        if is_mask or not all(0 <= lane < self._lanes for lane in chosen):
+            raise refuse("lanes", lanes, f"numbers from 0 to {self._lanes - 1}")
+        return chosen
+
+    def _as_a_step(self, error: InvalidArgument, inputs: Sequence[Array]) -> InvalidArgument:
+        if not self._is_recurrent:
+            return error
+        return InvalidArgument(f"frame has shape {inputs[0].shape}; as one time step, {error}")
+
+    def _pipeline(self, frames: Iterable[Inputs], window: int) -> Pipeline:
+        if not 1 <= (size := options.integer("window", window)) <= _WIDEST_WINDOW:
+            raise refuse("window", window, f"1 to {_WIDEST_WINDOW} steps")
+        if isinstance(frames, Mapping) or not hasattr(frames, "__iter__") | hasattr(
+            frames, "__getitem__"
+        ):
+            raise refuse("frames", type(frames), "an iterable of frames")
+        return Pipeline(frames, size, self._prepare)
+
+    def _prepare(self, frame: Inputs) -> Prepared:
+        inputs = self._ports.read("frame", frame)
+
+        def post() -> Posted:
+            timed = [x[None] for x in inputs]
+            transport = cast(PipelinedStream, self._transport_for(timed))
+            reply = transport.post(self._settings, Feed(timed[0], tuple(timed[1:])))
+
+            def result() -> Any:
+                try:
+                    return self._ports.present(frame, [y[0, ...] for y in reply()])
+                except InvalidArgument as error:
+                    raise self._as_a_step(error, inputs) from None
+
+            return Posted(result, transport.lose)
+
+        return Prepared([x.shape for x in inputs], post)
+
     def _feed(self, inputs: Sequence[Array]) -> Sequence[Array]:
         transport = self._transport
         if transport is None or self._residents.is_open:
-            transport = self._open(tuple((1,) * self._is_recurrent + x.shape[1:] for x in inputs))
+            transport = self._transport_for(inputs)
         return transport.send(self._settings, Feed(inputs[0], tuple(inputs[1:])))
 
-    def _open(self, shapes: tuple[Shape, ...]) -> StreamTransport:
+    def _transport_for(self, inputs: Sequence[Array]) -> StreamTransport:
         """Frames of a new shape move the state to the graph for that shape, if it fits there."""
+        lead = (1,) * self._is_recurrent
+        shapes = (
+            tuple(lead + x.shape[1 + bool(self._lanes) :] for x in inputs) * self._residents.is_open
+        )
         with self._lock:
             old = self._transport
             if old and shapes == self._shapes:
                 return old
             self._check_not_closed()
-            state = tuple(old.send(self._settings, ReadState())) if old else self._waiting_state
-            new = self._residents.for_shapes(shapes).open_stream(self._settings, Open(state))
+            start, *resets = (
+                [Reset(tuple(old.send(self._settings, ReadState())))] if old else self._waiting
+            )
+            resident = self._residents.for_shapes(shapes, self._lanes)
+            new = resident.open_stream(self._settings, Open(start.state))
             self._finalize()
             self._finalize = weakref.finalize(self, new.close)
-            self._transport, self._shapes, self._waiting_state = new, shapes, ()
+            self._transport, self._shapes, self._waiting = new, shapes, []
+            for reset in resets:
+                new.send(self._settings, reset)
             return new

@@ -6,8 +6,18 @@ written once. Cancelling a task cancels its call on the server.
 
 import asyncio
 import weakref
-from collections.abc import Callable, Coroutine, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from . import _device, _model, _stream
@@ -18,6 +28,7 @@ from ._contract.tensors import Array
 from ._contract.transport import Cancellation
 from ._kernels import Kernels
 from ._layers.layer import Layer
+from ._pipeline import Pipeline
 from ._ports import Inputs
 from ._report import Report
 
@@ -25,6 +36,7 @@ __all__ = ["Device", "Model", "Stream", "connect"]
 
 _T = TypeVar("_T")
 _CALLS_AT_ONCE = 64
+_END = object()
 
 
 class _Runner:
@@ -58,6 +70,30 @@ class _Runner:
         return result
 
 
+def _blocking(
+    frames: AsyncIterator[Any], loop: asyncio.AbstractEventLoop, pulls: list[Future[Any]]
+) -> Iterator[Any]:
+    """For another thread. `pulls` holds the latest wait for a frame."""
+
+    async def pull() -> Any:
+        return await anext(frames, _END)
+
+    while True:
+        pulls[:] = [asyncio.run_coroutine_threadsafe(pull(), loop)]
+        if (frame := pulls[0].result()) is _END:
+            return
+        yield frame
+
+
+class _Abandonable(AsyncIterator[Any]):
+    def __init__(self, results: AsyncGenerator[Any, None], abandon: Callable[[], object]) -> None:
+        self._results, self.aclose = results, results.aclose
+        weakref.finalize(self, abandon)
+
+    async def __anext__(self) -> Any:
+        return await anext(self._results)
+
+
 class Stream:
     """`neonrpc.Stream`, awaited. Open it with `async with`, or by awaiting it."""
 
@@ -66,6 +102,7 @@ class Stream:
         self._open_stream = open_stream
         self._stream: _stream.Stream | None = None
         self._closed = False
+        self._pipelines: set[Pipeline] = set()
         self._turn = asyncio.Lock()  # keeps gathered steps in the order that they were started
 
     async def step(self, frame: Inputs) -> Any:
@@ -74,12 +111,21 @@ class Stream:
     async def feed(self, frames: Inputs) -> Any:
         return await self._use(lambda stream: stream.feed(frames))
 
+    def map(
+        self, frames: Iterable[Inputs] | AsyncIterable[Inputs], window: int = 8
+    ) -> AsyncIterator[Any]:
+        """Use it in `async for`. The frames may come from an asynchronous iterable too."""
+        pipelines: list[Pipeline] = []
+        results = self._map(frames, window, pipelines)
+        # Python closes an abandoned asynchronous generator only later, while it still sends frames.
+        return _Abandonable(results, lambda: pipelines[0].stop() if pipelines else None)
+
     @property
     def state(self) -> Coroutine[Any, Any, Any]:
         return self._use(lambda stream: stream.state)
 
-    async def reset(self, state: Any = None) -> None:
-        await self._use(lambda stream: stream.reset(state))
+    async def reset(self, state: Any = None, *, lanes: Sequence[int] | None = None) -> None:
+        await self._use(lambda stream: stream.reset(state, lanes=lanes))
 
     async def close(self) -> None:
         self._closed = True
@@ -96,6 +142,29 @@ class Stream:
     def __await__(self) -> Generator[Any, None, "Stream"]:
         return self.__aenter__().__await__()
 
+    async def _map(
+        self, frames: Any, window: int, pipelines: list[Pipeline]
+    ) -> AsyncGenerator[Any, None]:
+        pulls: list[Future[Any]] = []
+        if isinstance(frames, AsyncIterable):
+            frames = _blocking(aiter(frames), asyncio.get_running_loop(), pulls)
+        pipeline = await self._use(lambda stream: stream._pipeline(frames, window))
+        pipelines.append(pipeline)
+        self._pipelines.add(pipeline)
+        results = pipeline.results()
+        try:
+            while (result := await self._run(next, results, _END)) is not _END:
+                yield result
+        except asyncio.CancelledError:
+            self._closed = True
+            raise
+        finally:
+            pipeline.stop()
+            await asyncio.to_thread(pipeline.close)
+            self._pipelines.discard(pipeline)
+            for pull in pulls:
+                pull.cancel()
+
     async def _use(self, action: Callable[[_stream.Stream], _T]) -> _T:
         async with self._turn:
             if self._closed:
@@ -103,6 +172,8 @@ class Stream:
             if self._stream is None:
                 self._stream = await self._run(self._open_stream)
             try:
+                for pipeline in [each for each in self._pipelines if each.stopped]:
+                    await asyncio.to_thread(pipeline.close)
                 return await self._run(action, self._stream)
             except asyncio.CancelledError:
                 # Nobody can tell whether the step was taken.
@@ -125,8 +196,8 @@ class Model:
     async def bench(self, x: Inputs, *, seconds: float = 1.0, threads: int | None = None) -> Report:
         return await self._run(lambda: self._model.bench(x, seconds=seconds, threads=threads))
 
-    def stream(self, state: Any = None) -> Stream:
-        return Stream(self._run, lambda: self._model.stream(state))
+    def stream(self, state: Any = None, *, lanes: int | None = None) -> Stream:
+        return Stream(self._run, lambda: self._model.stream(state, lanes=lanes))
 
     async def close(self) -> None:
         await self._run(self._model.close)

@@ -9,30 +9,47 @@ constexpr double kBriefWork = 1 << 16;
 
 struct Result {
   py::dtype dtype;
-  std::vector<py::ssize_t> shape, strides;
+  std::vector<Py_intptr_t> shape;
 };
 
-// Large results start on a cache line, so that no vector store is split across two.
-py::array new_array(const Result& result, size_t bytes) {
-  if (bytes < 16 << 10) return py::array(result.dtype, result.shape, result.strides);
-  py::array_t<uint8_t> storage(py::ssize_t(bytes + kCacheLine));
-  const size_t start = round_up(reinterpret_cast<size_t>(storage.mutable_data()), kCacheLine);
-  return py::array(result.dtype, result.shape, result.strides, reinterpret_cast<void*>(start),
-                   storage);
+// py::array's constructors copy the shape and work out strides, which shows in a small call.
+py::object numpy_array(const py::dtype& dtype, size_t rank, const Py_intptr_t* shape, void* data) {
+  const auto& numpy = py::detail::npy_api::get();
+  PyObject* array = numpy.PyArray_NewFromDescr_(
+      numpy.PyArray_Type_, dtype.inc_ref().ptr(), int(rank), shape, nullptr, data,
+      data ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(array);
 }
 
-// A program between NumPy arrays: it takes its first operands, and makes its last.
+char* data_of(py::handle array) { return py::detail::array_proxy(array.ptr())->data; }
+
+// Large results start on a cache line, so that no vector store is split across two.
+py::object new_array(const Result& result, size_t bytes) {
+  const size_t rank = result.shape.size();
+  if (bytes < 16 << 10) return numpy_array(result.dtype, rank, result.shape.data(), nullptr);
+  const Py_intptr_t count = Py_intptr_t((bytes + kCacheLine) / result.dtype.itemsize());
+  py::object storage = numpy_array(result.dtype, 1, &count, nullptr);
+  char* start = data_of(storage) + -reinterpret_cast<size_t>(data_of(storage)) % kCacheLine;
+  py::object array = numpy_array(result.dtype, rank, result.shape.data(), start);
+  py::detail::npy_api::get().PyArray_SetBaseObject_(array.ptr(), storage.release().ptr());
+  return array;
+}
+
+// A program between NumPy arrays: it takes its first operands, holds those in the middle, and makes
+// its last.
 class Callable {
  public:
-  Callable(std::shared_ptr<const Program> program,
+  Callable(std::shared_ptr<const Program> program, py::tuple held,
            const std::vector<std::pair<py::dtype, Shape>>& results)
-      : program_(std::move(program)), inputs_(program_->operand_bytes().size() - results.size()) {
+      : program_(std::move(program)),
+        held_(std::move(held)),
+        inputs_(program_->operand_bytes().size() - results.size()) {
     for (const auto& [dtype, shape] : results) {
       require(count_of(shape) * dtype.itemsize() ==
                   program_->operand_bytes().at(inputs_ + results_.size()),
               "a result has the wrong size");
-      const std::vector<py::ssize_t> extents(shape.begin(), shape.end());
-      results_.push_back({dtype, extents, py::detail::c_strides(extents, dtype.itemsize())});
+      results_.push_back({dtype, {shape.begin(), shape.end()}});
     }
   }
 
@@ -53,12 +70,14 @@ class Callable {
   template <class Work>
   py::tuple with_operands(const py::tuple& inputs, Work work) const {
     const Shape& bytes = program_->operand_bytes();
-    require(inputs.size() == inputs_, "wrong number of inputs");
+    const size_t given = inputs.size();
+    require(given + held_.size() == inputs_, "wrong number of inputs");
     void* few[16];
     std::vector<void*> many(bytes.size() > std::size(few) ? bytes.size() : 0);
     void** addresses = many.empty() ? few : many.data();
     for (size_t i = 0; i < inputs_; ++i) {
-      const py::handle item = PyTuple_GET_ITEM(inputs.ptr(), py::ssize_t(i));
+      const py::handle item = i < given ? PyTuple_GET_ITEM(inputs.ptr(), py::ssize_t(i))
+                                        : PyTuple_GET_ITEM(held_.ptr(), py::ssize_t(i - given));
       require(py::isinstance<py::array>(item), "an input is not an array");
       const auto array = py::reinterpret_borrow<py::array>(item);
       require(array.flags() & py::array::c_style && size_t(array.nbytes()) == bytes[i],
@@ -67,8 +86,8 @@ class Callable {
     }
     py::tuple outputs(results_.size());
     for (size_t i = 0; i < results_.size(); ++i) {
-      py::array array = new_array(results_[i], bytes[inputs_ + i]);
-      addresses[inputs_ + i] = array.mutable_data();
+      py::object array = new_array(results_[i], bytes[inputs_ + i]);
+      addresses[inputs_ + i] = data_of(array);
       PyTuple_SET_ITEM(outputs.ptr(), py::ssize_t(i), array.release().ptr());
     }
     std::optional<py::gil_scoped_release> released;
@@ -79,6 +98,7 @@ class Callable {
   }
 
   std::shared_ptr<const Program> program_;
+  py::tuple held_;
   size_t inputs_;
   std::vector<Result> results_;
 };
@@ -104,7 +124,8 @@ void bind_program(py::module_& module) {
              [](std::shared_ptr<Program> program, size_t times, size_t inputs, size_t states,
                 size_t outputs) { return repeat_step(program, times, inputs, states, outputs); });
   py::class_<Callable>(module, "Callable", py::module_local())
-      .def(py::init<std::shared_ptr<Program>, const std::vector<std::pair<py::dtype, Shape>>&>())
+      .def(py::init<std::shared_ptr<Program>, py::tuple,
+                    const std::vector<std::pair<py::dtype, Shape>>&>())
       .def("run", &Callable::run)
       .def("time", &Callable::time);
 }

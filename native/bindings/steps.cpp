@@ -103,6 +103,8 @@ void bind_steps(py::module_& module) {
   module.def("product_step", product_step);
   module.def("direct_conv_step", direct_conv_step);
   module.def("depthwise_conv_step", depthwise_conv_step);
+  module.def("planar_conv_step", planar_conv_step);
+  module.def("planar_depthwise_conv_step", planar_depthwise_conv_step);
   module.def("winograd_conv_step", winograd_conv_step);
   module.def("separable_conv_step", separable_conv_step);
   module.def("winograd_weights_step", winograd_weights_step);

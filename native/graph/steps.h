@@ -37,6 +37,8 @@ SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns
 // x, weights, [bias], [residual], out
 SharedStep direct_conv_step(const Convolution& conv);
 SharedStep depthwise_conv_step(const Convolution& conv);
+SharedStep planar_conv_step(const Convolution& conv);
+SharedStep planar_depthwise_conv_step(const Convolution& conv);
 SharedStep winograd_conv_step(const Convolution& conv, size_t tile, size_t threads);
 // x, the first's weights, [its bias], the second's weights, [its bias], [residual], out
 SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise);

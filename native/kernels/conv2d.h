@@ -36,6 +36,19 @@ struct DirectConv : Convolution {
   void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
 };
 
+// The same weights, on an x that has 1 as its `pixel` stride in place of its `channel` stride.
+// There is one group and no residual, and strides are 1 or 2.
+struct PlanarConv : DirectConv {
+  ScratchSize scratch_size() const;
+  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
+};
+
+// A DepthwiseConv from planes to planes: 3x3 or 5x5, at a stride of 1 or 2, with no dilation.
+struct PlanarDepthwiseConv : Convolution {
+  ScratchSize scratch_size() const;
+  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
+};
+
 // A depthwise convolution and then one of 1x1, a strip at a time so that the strip stays cached.
 struct SeparableConv {
   DepthwiseConv depthwise;

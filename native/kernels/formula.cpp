@@ -20,6 +20,14 @@ const float* floats_at(const void* address) { return static_cast<const float*>(a
 void Formula::Reader::expand(const float* data, size_t start, size_t count, float* out) const {
   size_t within = start % inner.extent;
   const size_t first = start / inner.extent, runs = divide_up(within + count, inner.extent);
+  if (inner.from == 1 && within == 0 && count % inner.extent == 0) {
+    return with_length(inner.extent, [&](auto length) {
+      for_each_place(outer, first, first + runs, [&](size_t offset, size_t) {
+        simd::copy_floats(data + offset, length, out);
+        out += length;
+      });
+    });
+  }
   for_each_place(outer, first, first + runs, [&](size_t offset, size_t) {
     const float* from = data + offset + within * inner.from;
     const size_t length = std::min(count, inner.extent - within);

@@ -18,23 +18,29 @@ constexpr size_t kRowBlock = 20 * kTileRows;
 // Few rows take more panels at once, to have enough independent sums in flight.
 constexpr size_t kMostPanels = std::max(4, 2 * kTilePanels);
 constexpr size_t panels_for(size_t rows) {
-  return rows == 1 ? kMostPanels : std::max(rows == 2 ? 2 : 1, kTilePanels);
+  return rows == 1 ? kMostPanels : rows > kTileRows ? 1 : std::max(rows == 2 ? 2 : 1, kTilePanels);
 }
 
-using TileKernels = std::array<void (*)(const Tiles&), kMostPanels + 1>;
+using TileKernel = void (*)(const Tiles&);
+struct TileKernels {
+  TileKernel by_panels[kMostPanels], by_vectors[kPanelVectors];  // each less one
+};
 
-template <size_t kRows, size_t... kIndex>
-constexpr TileKernels kernels_by_panels(std::index_sequence<kIndex...>) {
-  return {TileSums<kRows, 1, true>::multiply, TileSums<kRows, kIndex + 1>::multiply...};
+template <size_t kRows, size_t... kPanels, size_t... kVectors>
+constexpr TileKernels kernels_by_width(std::index_sequence<kPanels...>,
+                                       std::index_sequence<kVectors...>) {
+  return {{TileSums<kRows, kPanels + 1>::multiply...},
+          {TileSums<kRows, 1, true, kVectors + 1>::multiply...}};
 }
 
 template <size_t... kIndex>
-constexpr std::array<TileKernels, kTileRows> kernels_by_rows(std::index_sequence<kIndex...>) {
-  return {kernels_by_panels<kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>())...};
+constexpr std::array<TileKernels, kNarrowTileRows> kernels_by_rows(std::index_sequence<kIndex...>) {
+  return {kernels_by_width<kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>(),
+                                       std::make_index_sequence<kPanelVectors>())...};
 }
 
-// By rows less one, and then by whole panels.
-constexpr auto kTileKernels = kernels_by_rows(std::make_index_sequence<kTileRows>());
+// By rows less one.
+constexpr auto kTileKernels = kernels_by_rows(std::make_index_sequence<kNarrowTileRows>());
 
 void advance(Tiles& tiles, size_t rows, size_t columns) {
   tiles.panels += columns / kPanel * tiles.panel_stride;
@@ -49,7 +55,9 @@ void multiply_across(Tiles tiles, size_t rows, size_t columns) {
     const size_t panels = std::min(columns / kPanel, panels_for(rows));
     tiles.across = panels > 0 ? columns / (panels * kPanel) : 1;
     tiles.columns = columns;
-    kTileKernels[rows - 1][panels](tiles);
+    const TileKernels& kernels = kTileKernels[rows - 1];
+    (panels > 0 ? kernels.by_panels[panels - 1]
+                : kernels.by_vectors[(columns - 1) / kLanes])(tiles);
     const size_t done = tiles.across * panels * kPanel;
     if (panels == 0 || done == columns) return;
     advance(tiles, 0, done);
@@ -59,8 +67,9 @@ void multiply_across(Tiles tiles, size_t rows, size_t columns) {
 
 // Tiles of nearly equal height, since a last tile of one row would run at half the speed.
 void multiply_down(Tiles& tiles, size_t rows, size_t columns) {
-  if (rows <= kTileRows) return multiply_across(tiles, rows, columns);
-  const size_t count = divide_up(rows, kTileRows), height = rows / count, taller = rows % count;
+  const size_t tallest = columns < 2 * kPanel ? kNarrowTileRows : kTileRows;
+  if (rows <= tallest) return multiply_across(tiles, rows, columns);
+  const size_t count = divide_up(rows, tallest), height = rows / count, taller = rows % count;
   if ((tiles.down = taller) > 0) multiply_across(tiles, height + 1, columns);
   advance(tiles, taller * (height + 1), 0);
   tiles.down = count - taller;

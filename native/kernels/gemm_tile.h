@@ -17,9 +17,11 @@ struct Tiles {
   float ceiling;  // if positive, results are rectified up to it
 };
 
-// kRows rows by kPanels panels; a ragged tile is part of one panel. x is read in place: packing it
-// would only add a pass.
-template <int kRows, int kPanels, bool kRagged = false>
+inline constexpr int kPanelVectors = kPanel / simd::kLanes;
+
+// kRows rows by kPanels panels. A ragged tile is the first kVectors of one panel, and the last of
+// those may be partial. x is read in place: packing it would only add a pass.
+template <int kRows, int kPanels, bool kRagged = false, int kVectors = kPanelVectors>
 class TileSums {
  public:
   [[gnu::noinline]] static void multiply(const Tiles& tiles) {
@@ -34,8 +36,6 @@ class TileSums {
   }
 
  private:
-  static constexpr int kVectors = kPanel / simd::kLanes;
-
   NEONRPC_INLINE void start(const Tiles& tiles, size_t row, size_t column) {
     if (tiles.addend.data) {
       each(tiles, tiles.addend, row, column, [](simd::F32& sum, const float* at, size_t lanes) {
@@ -79,11 +79,7 @@ class TileSums {
         sum += simd::load_lanes<kRagged>(at, lanes);
       });
     }
-    if (const float ceiling = tiles.ceiling; ceiling > 0) {
-      each(tiles, tiles.out, row, column, [=](simd::F32& sum, float*, size_t) {
-        sum = simd::at_most(simd::rectify(sum), ceiling);
-      });
-    }
+    simd::rectify_all(sums_, tiles.ceiling);
     each(tiles, tiles.out, row, column, [](simd::F32& sum, float* at, size_t lanes) {
       simd::store_lanes<kRagged>(at, sum, lanes);
     });
@@ -99,8 +95,9 @@ class TileSums {
     for (int row = 0; row < kRows; ++row, line += rows.stride) {
       NEONRPC_UNROLL
       for (size_t v = 0; v < kPanels * kVectors; ++v) {
-        const size_t before = std::min(v * simd::kLanes, columns);
-        visit(sums_[row][v], line + before, std::min(columns - before, simd::kLanes));
+        const bool is_last = v + 1 == kPanels * kVectors;
+        visit(sums_[row][v], line + v * simd::kLanes,
+              is_last ? columns - v * simd::kLanes : simd::kLanes);
       }
     }
   }
@@ -110,7 +107,13 @@ class TileSums {
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       simd::F32 b[kVectors];
-      simd::load_vectors(weights[p], b);
+      if constexpr (kVectors == kPanelVectors) {
+        simd::load_vectors(weights[p], b);
+      } else {
+        NEONRPC_UNROLL
+        for (int v = 0; v < kVectors; ++v) b[v] = simd::load(weights[p] + v * simd::kLanes);
+        weights[p] += kPanel;
+      }
       NEONRPC_UNROLL
       for (int row = 0; row < kRows; ++row) {
         NEONRPC_UNROLL

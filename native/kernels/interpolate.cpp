@@ -2,7 +2,9 @@
 
 #include "kernels/interpolate/linear_bytes.h"
 #include "kernels/interpolate/nearest.h"
+#include "kernels/interpolate/nearest_pixels.h"
 #include "kernels/interpolate/separable.h"
+#include "kernels/interpolate/turned.h"
 
 namespace neonrpc {
 namespace {
@@ -17,12 +19,25 @@ bool goes_down_first(const Resize& resize) {
   return costs.vertical_first < costs.horizontal_first;
 }
 
+bool shrinks_by(const Resize& resize, size_t factor) {
+  return resize.horizontal.in >= factor * resize.horizontal.out;
+}
+
+template <template <class, class, class> class Pass, class Sums, class Middle, class Pixel>
+std::unique_ptr<Resizer<Pixel>> make_ordered(const Context& context, const Resize& resize) {
+  if (goes_down_first(resize)) {
+    return std::make_unique<VerticalFirst<Pass<Sums, Middle, Pixel>, Sums, Middle, Pixel>>(context,
+                                                                                           resize);
+  }
+  return std::make_unique<HorizontalFirst<Pass<Sums, Pixel, Middle>, VerticalPass<Sums>, Pixel>>(
+      context, resize);
+}
+
 template <class Sums, class Middle, class Pixel>
 std::unique_ptr<Resizer<Pixel>> make_weighted(const Context& context, const Resize& resize) {
-  if (goes_down_first(resize))
-    return std::make_unique<VerticalFirst<Sums, Middle, Pixel>>(context, resize);
-  using Across = HorizontalPass<Sums, Pixel, Middle>;
-  return std::make_unique<HorizontalFirst<Across, VerticalPass<Sums>, Pixel>>(context, resize);
+  if (resize.turned_bytes() > 0)
+    return make_ordered<TurnedPass, Sums, Middle, Pixel>(context, resize);
+  return make_ordered<HorizontalPass, Sums, Middle, Pixel>(context, resize);
 }
 
 }  // namespace
@@ -31,6 +46,9 @@ template <class Pixel>
 std::unique_ptr<Resizer<Pixel>> Resizer<Pixel>::make(const Context& context, const Resize& resize) {
   const ResizeRules& rules = resize.rules;
   if (rules.filter == Filter::kNearest) {
+    if (resize.channels * sizeof(Pixel) >= 16 || (resize.channels > 1 && shrinks_by(resize, 4))) {
+      return std::make_unique<NearestPixels<Pixel>>(context, resize);
+    }
     if (resize.vertical.out > resize.vertical.in)
       return std::make_unique<Nearest<2, Pixel>>(context, resize);
     return std::make_unique<Nearest<1, Pixel>>(context, resize);
@@ -64,9 +82,15 @@ double Resize::scratch_bytes() const {
   // Two-tap filters on bytes always use the ring.
   const bool down_first = goes_down_first(*this);
   const size_t span = std::min(down_first ? 2 : tap_count(vertical, rules), vertical.in);
-  const double ring = 2 * (span + 1.0 + kGatherRows) * (out_row() + 64.0);
-  const double rows = std::max(ring, down_first ? kGatherRows * (in_row() + 64.0) : 0);
-  return sizeof(float) * rows;
+  const size_t group = turned_bytes() > 0 ? simd::kLanes : kGatherRows;
+  const double ring = 2 * (span + 1.0 + group) * (out_row() + 64.0);
+  const double rows = std::max(ring, down_first ? group * (in_row() + 64.0) : 0);
+  return sizeof(float) * rows + turned_bytes();
+}
+
+size_t Resize::turned_bytes() const {
+  const bool turns = tap_count(horizontal, rules) > 4 && shrinks_by(*this, 2) && vertical.out >= 16;
+  return turns * (round_up(in_row(), simd::kLanes) + out_row()) * simd::kBytes;
 }
 
 }  // namespace neonrpc

@@ -81,8 +81,10 @@ Copy<Element> prepare_copy(StridedAxes axes) {
           axes, length, [=](const float* from, float* to) { fill_floats(*from, length, to); });
     }
     if (inner.to == 1 && inner.from == 1 && length <= 256) {
-      return for_each_part<float>(
-          axes, length, [=](const float* from, float* to) { copy_floats(from, length, to); });
+      return with_length(length, [&](auto count) {
+        return for_each_part<float>(
+            axes, length, [=](const float* from, float* to) { copy_floats(from, count, to); });
+      });
     }
     const auto along =
         std::find_if(axes.begin(), axes.end(), [](const auto& axis) { return axis.from == 1; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/row_sum.h"
 #include "runtime/scratch.h"
 #include "runtime/thread_pool.h"
 #include "simd/simd.h"
@@ -12,29 +13,25 @@ namespace {
 
 using namespace simd;
 
-// A row is summed in this many interleaved parts, which every back end's vectors divide.
-constexpr size_t kParts = 16, kVectors = kParts / kLanes;
-// A float takes this many terms before it is added to a double: a row may hold millions.
-constexpr size_t kTerms = 32;
+constexpr size_t kTerms = RowSum::kBlock / RowSum::kParts;
 
-double sum_block(const float* x, size_t count) {
-  F32 sums[kVectors] = {};
-  size_t i = 0;
-  for (; i + kParts <= count; i += kParts) {
+double sum_of_row(const float* x, size_t length) {
+  RowSum sum;
+  for (size_t i = 0; i < length; sum.flush()) {
+    const size_t end = std::min(i + RowSum::kBlock, length);
+    for (; i + RowSum::kParts <= end; i += RowSum::kParts) {
+      NEONRPC_UNROLL
+      for (size_t v = 0; v < RowSum::kVectors; ++v) sum.add(v, load(x + i + v * kLanes));
+    }
     NEONRPC_UNROLL
-    for (size_t v = 0; v < kVectors; ++v) sums[v] += load(x + i + v * kLanes);
+    for (size_t v = 0; v < RowSum::kVectors; ++v) {
+      if (i == end) break;
+      const size_t lanes = std::min(kLanes, end - i);
+      sum.add(v, load_first(x + i, lanes));
+      i += lanes;
+    }
   }
-  NEONRPC_UNROLL
-  for (size_t v = 0; v < kVectors; ++v, i += kLanes) {
-    if (i < count) sums[v] += load_first(x + i, std::min(kLanes, count - i));
-  }
-  float parts[kParts];
-  NEONRPC_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) store(parts + v * kLanes, sums[v]);
-  using Quad = float __attribute__((vector_size(16)));
-  const auto quad = [&](size_t first) { return load<Quad>(parts + first); };
-  const Quad four = (quad(0) + quad(8)) + (quad(4) + quad(12));
-  return (four[0] + four[2]) + (four[1] + four[3]);
+  return sum.total();
 }
 
 template <F32 (*kBetter)(F32, F32)>
@@ -96,17 +93,14 @@ void extreme_of_columns(Rows<const float> x, size_t length, size_t width, float 
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-}  // namespace
-
 float reduce_row(Reduction kind, const float* x, size_t length) {
   if (kind == Reduction::kMaximum) return extreme_of_row<maximum>(x, length, -kInfinity);
   if (kind == Reduction::kMinimum) return extreme_of_row<minimum>(x, length, kInfinity);
-  double total = 0;
-  for (size_t i = 0; i < length; i += kTerms * kParts) {
-    total += sum_block(x + i, std::min(kTerms * kParts, length - i));
-  }
+  const double total = sum_of_row(x, length);
   return float(kind == Reduction::kMean ? total / double(length) : total);
 }
+
+}  // namespace
 
 void reduce_columns(Reduction kind, Rows<const float> x, size_t length, size_t width, float* out) {
   if (kind == Reduction::kMaximum) {

@@ -63,4 +63,12 @@ template <class Visit>
   }
 }
 
+// Calls body(length), with the length as a constant if it is 2 or 4, as in a detector's boxes.
+template <class Body>
+[[gnu::always_inline]] inline auto with_length(size_t length, Body body) {
+  if (length == 2) return body(std::integral_constant<size_t, 2>());
+  if (length == 4) return body(std::integral_constant<size_t, 4>());
+  return body(length);
+}
+
 }  // namespace neonrpc

@@ -16,7 +16,7 @@ using I16 = int16_t __attribute__((vector_size(32)));
 using U8 = uint8_t __attribute__((vector_size(32)));
 
 // 12 accumulators, 2 weights and a factor use 15 of the 16 registers.
-inline constexpr int kTileRows = 6, kTilePanels = 1;
+inline constexpr int kTileRows = 6, kTilePanels = 1, kNarrowTileRows = 6;
 
 inline F32 splat(float x) { return _mm256_set1_ps(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
@@ -28,6 +28,7 @@ inline F32 floor(F32 x) { return _mm256_floor_ps(x); }
 // x86 returns the second operand for a NaN or a pair of zeros, so ask in both orders.
 inline F32 minimum(F32 a, F32 b) { return _mm256_or_ps(_mm256_min_ps(a, b), _mm256_min_ps(b, a)); }
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
+inline F32 larger(F32 a, F32 b) { return _mm256_max_ps(a, b); }
 inline F32 at_most(F32 x, float limit) { return _mm256_min_ps(splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return _mm256_max_ps(splat(limit), x); }
 inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
@@ -64,6 +65,9 @@ inline I32 widen_low(I16 x) {
 inline I32 widen_high(I16 x) {
   return I32(_mm256_cvtepi16_epi32(_mm256_extracti128_si256(__m256i(x), 1)));
 }
+inline I32 load_levels(const uint8_t* from) {
+  return I32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+}
 inline I16 multiply_q15(I16 a, I16 b) { return I16(_mm256_mulhrs_epi16(__m256i(a), __m256i(b))); }
 
 // Packing works within each half of a register; the permutation restores the order.
@@ -79,6 +83,13 @@ U8 narrow_rounding(I16 low, I16 high) {
   }
   return U8(_mm256_permute4x64_epi64(_mm256_packus_epi16(__m256i(low), __m256i(high)), 0xd8));
 }
+
+template <int kPick>
+F32 alternate(F32 low, F32 high) {
+  return F32(_mm256_permute4x64_pd(F64(_mm256_shuffle_ps(low, high, kPick)), 0xd8));
+}
+inline F32 evens(F32 low, F32 high) { return alternate<0x88>(low, high); }
+inline F32 odds(F32 low, F32 high) { return alternate<0xdd>(low, high); }
 
 inline void transpose(F32 (&rows)[8]) {
   F32 quads[8];

@@ -24,6 +24,8 @@ using U8 = uint8_t __attribute__((vector_size(64)));
 
 // 24 accumulators, 4 weights and a factor use 29 of the 32 registers.
 inline constexpr int kTileRows = 6, kTilePanels = 4;
+// A single panel needs more rows, to have enough sums in flight.
+inline constexpr int kNarrowTileRows = 9;
 
 inline F32 splat(float x) { return _mm512_set1_ps(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
@@ -35,6 +37,7 @@ inline F32 floor(F32 x) { return _mm512_floor_ps(x); }
 // x86 returns the second operand for a NaN or a pair of zeros, so ask in both orders.
 inline F32 minimum(F32 a, F32 b) { return _mm512_or_ps(_mm512_min_ps(a, b), _mm512_min_ps(b, a)); }
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
+inline F32 larger(F32 a, F32 b) { return _mm512_max_ps(a, b); }
 inline F32 at_most(F32 x, float limit) { return _mm512_min_ps(splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return _mm512_max_ps(splat(limit), x); }
 inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
@@ -62,6 +65,9 @@ inline I32 widen_low(I16 x) {
 }
 inline I32 widen_high(I16 x) {
   return I32(_mm512_cvtepi16_epi32(_mm512_extracti64x4_epi64(__m512i(x), 1)));
+}
+inline I32 load_levels(const uint8_t* from) {
+  return I32(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 inline I16 multiply_q15(I16 a, I16 b) { return I16(_mm512_mulhrs_epi16(__m512i(a), __m512i(b))); }
 
@@ -91,6 +97,12 @@ inline F32 load_first(const float* from, size_t count) {
 }
 inline void store_first(float* to, F32 value, size_t count) {
   _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), value);
+}
+
+inline constexpr I32 kEvens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+inline F32 evens(F32 low, F32 high) { return _mm512_permutex2var_ps(low, __m512i(kEvens), high); }
+inline F32 odds(F32 low, F32 high) {
+  return _mm512_permutex2var_ps(low, __m512i(kEvens + 1), high);
 }
 
 // Four rounds of interleaving row i with row i + 8.

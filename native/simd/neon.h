@@ -16,7 +16,7 @@ using I16 = int16x8_t;
 using U8 = uint8x16_t;
 
 // 20 accumulators, 5 rows of factors and 4 weights use 29 of the 32 registers.
-inline constexpr int kTileRows = 5, kTilePanels = 1;
+inline constexpr int kTileRows = 5, kTilePanels = 1, kNarrowTileRows = 5;
 
 inline F32 splat(float x) { return vdupq_n_f32(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
@@ -26,6 +26,7 @@ inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
 inline F32 floor(F32 x) { return vrndmq_f32(x); }
 inline F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
 inline F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
+inline F32 larger(F32 a, F32 b) { return vmaxq_f32(a, b); }
 inline F32 at_most(F32 x, float limit) { return vminq_f32(x, splat(limit)); }
 inline F32 at_least(F32 x, float limit) { return vmaxq_f32(x, splat(limit)); }
 inline F32 rectify(F32 x) { return vmaxq_f32(x, splat(0)); }
@@ -75,6 +76,9 @@ inline I16 add_high_q7(I16 sum, U8 x) {
 }
 inline I16 multiply_q15(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
 
+inline F32 evens(F32 low, F32 high) { return vuzp1q_f32(low, high); }
+inline F32 odds(F32 low, F32 high) { return vuzp2q_f32(low, high); }
+
 inline void transpose(F32 (&rows)[4]) {
   const F64 even01 = vreinterpretq_f64_f32(vtrn1q_f32(rows[0], rows[1]));
   const F64 odd01 = vreinterpretq_f64_f32(vtrn2q_f32(rows[0], rows[1]));
@@ -115,6 +119,7 @@ inline void step(const float*& pointer, size_t floats) {
 
 // One load serves four steps of a product, since FMA can take its factor from a lane.
 using Factors = F32;
+inline Factors factors_at(const float* four) { return vld1q_f32(four); }
 inline Factors load_factors(const float*& four) {
   const Factors factors = vld1q_f32(four);
   step(four, 4);

@@ -6,6 +6,7 @@
 namespace neonrpc::NEONRPC_ISA {
 
 using Factors = const float*;
+inline Factors factors_at(const float* four) { return four; }
 inline Factors load_factors(const float*& four) { return (four += 4) - 4; }
 template <int kIndex>
 F32 fma_factor(Factors factors, F32 b, F32 c) {

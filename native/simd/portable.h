@@ -16,7 +16,7 @@ using U32 = uint32_t __attribute__((vector_size(16)));
 using I16 = int16_t __attribute__((vector_size(16)));
 using U8 = uint8_t __attribute__((vector_size(16)));
 
-inline constexpr int kTileRows = 2, kTilePanels = 1;
+inline constexpr int kTileRows = 2, kTilePanels = 1, kNarrowTileRows = 2;
 
 // Kept out of line: inlining these loops everywhere makes the build slow and gains little.
 template <class Vector, class Lane>
@@ -49,6 +49,7 @@ inline F32 minimum(F32 a, F32 b) {
   return select(a < b, a, select(b < a, b, F32(I32(a) | I32(b))));
 }
 inline F32 maximum(F32 a, F32 b) { return -minimum(-a, -b); }
+inline F32 larger(F32 a, F32 b) { return select(a > b, a, b); }
 inline F32 at_most(F32 x, float limit) { return select(x > limit, splat(limit), x); }
 inline F32 at_least(F32 x, float limit) { return select(x < limit, splat(limit), x); }
 inline F32 rectify(F32 x) { return at_least(x, 0) + 0.0f; }
@@ -85,6 +86,9 @@ U8 narrow_rounding(I16 low, I16 high) {
 inline I16 multiply_q15(I16 a, I16 b) {
   return from_lanes<I16>([&](int i) { return int16_t((a[i] * b[i] + (1 << 14)) >> 15); });
 }
+
+inline F32 evens(F32 low, F32 high) { return F32{low[0], low[2], high[0], high[2]}; }
+inline F32 odds(F32 low, F32 high) { return F32{low[1], low[3], high[1], high[3]}; }
 
 inline void transpose(F32 (&rows)[4]) {
   const F32 a = rows[0], b = rows[1], c = rows[2], d = rows[3];

@@ -13,11 +13,14 @@
 //   narrow                 the reverse; integers saturate
 //   narrow_rounding<s>     x / 2^s, rounded half up and saturated to a byte
 //   multiply_q15           a*b / 2^15, rounded half up
+//   larger                 the maximum of two numbers, and either operand if one is NaN
+//   evens, odds            those lanes of two vectors, taken as one run
 //   transpose              of a square of kLanes vectors
 //   Lookup<Element, w>     byte i is row[windows[i / kGroup] + indices[i]]; it reads each window
 //                          whole, which is w * kGroup bytes, or a row of kShortestRow or more
 //   greater, any_above     the unsigned maximum, and whether any lane is above a limit
 //   load_factors           four floats, for fma_factor<i>: factors[i]*b + c; steps the pointer
+//   factors_at             the same, with no step
 //   load_vectors           consecutive vectors; steps the pointer
 //   horner_twice<c, i>     (sum*x + c[i + 1])*x + c[i]
 //   copy_sign              onto a number that is not negative
@@ -25,6 +28,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include NEONRPC_ISA_HEADER
 
@@ -80,10 +84,29 @@ NEONRPC_INLINE void copy_floats(const float* from, size_t count, float* to) {
   store(to + count - kLanes, load(from + count - kLanes));
 }
 
+template <size_t kCount>
+NEONRPC_INLINE void copy_floats(const float* from, std::integral_constant<size_t, kCount>,
+                                float* to) {
+  std::memcpy(to, from, kCount * sizeof(float));
+}
+
 NEONRPC_INLINE void fill_floats(float value, size_t count, float* to) {
   if (count < kLanes) return store_first(to, splat(value), count);
   for (size_t i = 0; i + kLanes < count; i += kLanes) store(to + i, splat(value));
   store(to + count - kLanes, splat(value));
+}
+
+// A ceiling of 0 leaves the sums as they are. Any other rectifies them, and caps them there.
+template <size_t kRows, size_t kColumns>
+NEONRPC_INLINE void rectify_all(F32 (&sums)[kRows][kColumns], float ceiling) {
+  const auto each = [&](auto change) __attribute__((always_inline)) {
+    _Pragma("GCC unroll 32") for (size_t i = 0; i < kRows * kColumns; ++i) {
+      sums[i / kColumns][i % kColumns] = change(sums[i / kColumns][i % kColumns]);
+    }
+  };
+  if (!(ceiling > 0)) return;
+  each([](F32 sum) { return rectify(sum); });
+  if (ceiling < __builtin_inff()) each([=](F32 sum) { return at_most(sum, ceiling); });
 }
 
 // out[i] = function(in[i]...), for a function of vectors. `out` may be one of the inputs.

@@ -35,4 +35,5 @@ def _choose() -> Any:
 
 native: Any = _choose()
 uses_avx512 = native.__spec__.name.endswith("avx512")
-native.set_processor(*machine.processor())
+processor = machine.processor()
+native.set_processor(*processor)

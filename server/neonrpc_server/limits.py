@@ -14,6 +14,7 @@ MAX_BENCH_SECONDS = 10
 MAX_CHAIN_LAYERS = 64
 MAX_EXPRESSION_LENGTH = 4096
 MAX_EXPRESSION_DEPTH = 64
+MAX_LANES = 1024
 MAX_THREADS = 256
 
 
@@ -48,6 +49,7 @@ class Limits:
             "max_rank": MAX_RANK,
             "max_chain_layers": MAX_CHAIN_LAYERS,
             "max_graph_nodes": MAX_NODES,
+            "max_lanes": MAX_LANES,
             "max_lengths": MAX_LENGTHS,
             "max_expression_length": MAX_EXPRESSION_LENGTH,
             "max_expression_depth": MAX_EXPRESSION_DEPTH,

@@ -13,6 +13,7 @@ FEATURES = {
     "conv_groups": "a Conv2d with groups or dilation",
     "graph": "ONNX graphs",
     "initial_state": "a stored initial state",
+    "lanes": "lanes",
     "model_lookup": "asking for a model by its id",
     "reshape": "Reshape",
     "stateless_streams": "streaming a model without state",
@@ -20,6 +21,8 @@ FEATURES = {
 
 
 def features_of(model: Model) -> Iterator[str]:
+    if model.lanes:
+        yield "lanes"
     for layer in model.layers:
         if isinstance(layer, Graph):
             yield "graph"

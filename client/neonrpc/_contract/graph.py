@@ -44,12 +44,12 @@ class Graph:
     nodes: tuple[Node, ...] = ()
     outputs: tuple[Output, ...] = ()
 
-    def infer(self) -> tuple[list[Shape], list[range]]:
+    def infer(self, most_nodes: int = MAX_NODES) -> tuple[list[Shape], list[range]]:
         """Checks all but the tensors' data. Gives each value's shape, and each node's values."""
-        if max(len(self.nodes), len(self.constants)) > MAX_NODES:
+        if max(len(self.nodes), len(self.constants)) > most_nodes:
             raise LimitExceeded(
                 f"the graph has {len(self.nodes)} nodes and {len(self.constants)} constants; "
-                f"the limit on each is {MAX_NODES}"
+                f"the limit on each is {most_nodes}"
             )
         if not self.inputs or not self.outputs:
             raise InvalidArgument("a graph needs an input and an output, besides its state")

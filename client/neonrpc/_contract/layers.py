@@ -77,3 +77,4 @@ Layer: TypeAlias = (
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
     layers: tuple[Layer, ...] = ()
+    lanes: int = 0

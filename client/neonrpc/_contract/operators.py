@@ -34,6 +34,11 @@ def _counted(inputs: Shapes, *counts: int) -> Shapes:
     return inputs
 
 
+def as_image(shape: Shape) -> Shape:
+    """A signal is an image of one row."""
+    return shape if len(shape) == 4 else (*shape[:2], 1, *shape[2:])
+
+
 def _slide(
     x: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Shape, rounds_up: bool = False
 ) -> Shape:
@@ -91,9 +96,15 @@ class Convolve:
         expect_numbers("dilation", self.dilation, 2, least=1)
         expect_numbers("padding", self.padding, 4, least=0)
 
+    def is_pointwise(self, weight: Shape) -> bool:
+        return weight[2:] == self.stride == (1, 1) and self.groups == 1 and not any(self.padding)
+
     def shapes(self, inputs: Shapes) -> Shapes:
         x, weight, *bias = _counted(inputs, 2, 3)
         self.check_weight(weight)
+        if len(x) == 3 and not any(self.padding[::2]):
+            ((batch, outputs, _, length),) = self.shapes([as_image(x), weight, *bias])
+            return [(batch, outputs, length)]
         if len(x) != 4 or x[1] != weight[1] * self.groups:
             raise wrong_shape("x", x, f"[batch, {weight[1] * self.groups}, height, width]")
         if bias:

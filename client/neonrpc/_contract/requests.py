@@ -151,6 +151,7 @@ class ReadState:
 @dataclass(slots=True, eq=False)
 class Reset:
     state: tuple[Array, ...] = ()
+    lanes: tuple[int, ...] = ()
 
 
 StreamStep: TypeAlias = Feed | ReadState | Reset

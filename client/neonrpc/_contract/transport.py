@@ -1,7 +1,7 @@
 """What a device needs from whatever runs its calls: a server, or this process."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -50,6 +50,13 @@ class StreamTransport(Protocol):
     def close(self) -> None: ...
 
 
+class PipelinedStream(StreamTransport, Protocol):
+    def post(self, settings: Settings, request: StreamStep) -> Callable[[], Sequence[Array]]:
+        """Sends at once, and gives a function that waits for the reply."""
+
+    def lose(self, why: str) -> None: ...
+
+
 class ModelTransport(Protocol):
     """It names its own model in each request."""
 
@@ -63,6 +70,8 @@ class ModelTransport(Protocol):
 
 
 class Transport(Protocol):
+    is_pipelined: bool = False  # its streams are PipelinedStreams
+
     def info(self, settings: Settings) -> Info: ...
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]: ...

@@ -3,12 +3,15 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import grpc
 
-from .._contract.errors import InvalidArgument, LimitExceeded, Overloaded, StateLost
+from .._contract.errors import Error, InvalidArgument, LimitExceeded, Overloaded, StateLost
 from .._contract.requests import Open, StreamStep
 from .._contract.results import Result
 from .._contract.tensors import Array
@@ -22,7 +25,25 @@ from .replies import note_timing, read_reply
 _REFUSALS = (InvalidArgument, LimitExceeded, Overloaded)  # after which the stream carries on
 
 
+def _frames(request: Open | StreamStep, copy: bool) -> Iterable[bytes]:
+    """Unless they are copied, large tensors are read only as they are sent."""
+    writer = Writer()
+    header = writer.write(STREAM, request)
+    if not writer.deferred:
+        return (header,)
+    frames = chain((header,), chunks.split(writer.deferred))
+    return list(frames) if copy else frames
+
+
+@dataclass(slots=True)
+class _Ticket:
+    started: float
+    outcome: Result | Error | None = None
+
+
 class RemoteStream:
+    """Replies come in the order of the requests. Whoever waits for one reads those before it."""
+
     def __init__(
         self,
         connection: Connection,
@@ -34,7 +55,8 @@ class RemoteStream:
     ) -> None:
         self._connection = connection
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
-        self._turn = threading.Lock()
+        self._sending, self._reading = threading.Lock(), threading.Lock()
+        self._unanswered: deque[_Ticket] = deque()
         self._ended = threading.Event()
         self._why_lost = "it was closed"
         self._deadline: float | None = None
@@ -48,50 +70,72 @@ class RemoteStream:
                 threading.Thread(
                     target=self._enforce_deadlines, args=(settings.timeout,), daemon=True
                 ).start()
-            check_opened(self._exchange(settings, opening))
+            self._outbox.put(_frames(opening, copy=False))
+            check_opened(self._read(settings))
         except BaseException:
-            self._end("it did not open")
+            self.lose("it did not open")
             if self._timed_out:
                 raise connection.too_slow(settings) from None
             raise
 
     def send(self, settings: Settings, request: StreamStep) -> Sequence[Array]:
-        with self._turn:
-            if self._ended.is_set():
-                raise self._lost()
-            started = time.perf_counter()
-            if settings.timeout is not None:
-                self._deadline = started + settings.timeout
-            try:
-                result = self._exchange(settings, request)
-            except _REFUSALS:
-                raise
-            except grpc.RpcError as failure:
-                if self._timed_out:
-                    self._end("a step timed out")
-                    raise self._connection.too_slow(settings) from None
-                self._end(
-                    "the server stopped, went away or found it idle for too long "
-                    f"[{self._call.details() or type(failure).__name__}]"
-                )
-                raise self._lost() from None
-            except BaseException:
-                self._end("a step was interrupted")
-                raise
-            note_timing(settings, result, started)
-            return result.outputs
+        return self._collect(settings, self._post(request, copy=False))
+
+    def post(self, settings: Settings, request: StreamStep) -> Callable[[], Sequence[Array]]:
+        return partial(self._collect, settings, self._post(request, copy=True))
 
     def close(self) -> None:
-        self._end("it was closed")
+        self.lose("it was closed")
 
-    def _exchange(self, settings: Settings, request: Open | StreamStep) -> Result:
-        writer = Writer()
-        header = writer.write(STREAM, request)
+    def _post(self, request: StreamStep, copy: bool) -> _Ticket:
+        ticket, frames = _Ticket(time.perf_counter()), _frames(request, copy)
+        with self._sending:
+            if self._ended.is_set():
+                raise self._lost()
+            self._unanswered.append(ticket)
+            self._outbox.put(frames)
+        return ticket
+
+    def _collect(self, settings: Settings, ticket: _Ticket) -> Sequence[Array]:
+        try:
+            while ticket.outcome is None:
+                with self._reading:
+                    if ticket.outcome is None:
+                        oldest = self._unanswered.popleft()
+                        oldest.outcome = self._next_outcome(settings)
+        except BaseException:
+            self.lose("a step was interrupted")
+            raise
+        if isinstance(ticket.outcome, Error):
+            raise ticket.outcome
+        note_timing(settings, ticket.outcome, ticket.started)
+        return ticket.outcome.outputs
+
+    def _next_outcome(self, settings: Settings) -> Result | Error:
+        if self._ended.is_set():
+            return self._lost()
+        if settings.timeout is not None:
+            self._deadline = time.perf_counter() + settings.timeout
+        try:
+            return self._read(settings)
+        except _REFUSALS as refusal:
+            return refusal
+        except Error as error:
+            self.lose("a step was interrupted")
+            return error
+        except grpc.RpcError as failure:
+            if self._timed_out:
+                self.lose("a step timed out")
+                return self._connection.too_slow(settings)
+            self.lose(
+                "the server stopped, went away or found it idle for too long "
+                f"[{self._call.details() or type(failure).__name__}]"
+            )
+            return self._lost()
+
+    def _read(self, settings: Settings) -> Result:
         if settings.thread.cancellation:
             settings.thread.cancellation.watch(self._call)
-        self._outbox.put(
-            chain((header,), chunks.split(writer.deferred)) if writer.deferred else (header,)
-        )
         try:
             return read_reply(self._call)
         finally:
@@ -109,7 +153,7 @@ class RemoteStream:
             if self._ended.wait(wait):
                 return
 
-    def _end(self, why: str) -> None:
+    def lose(self, why: str) -> None:
         if not self._ended.is_set():
             self._why_lost = why
             self._ended.set()

@@ -23,6 +23,8 @@ from .model import RemoteModel, Uploads, benchmark_of
 
 
 class RemoteTransport(Transport):
+    is_pipelined = True
+
     def __init__(self, target: Any, tls: Any, token: Any) -> None:
         self.connection = Connection(Endpoint(target, tls, token))
         self._calls = Calls(self.connection)

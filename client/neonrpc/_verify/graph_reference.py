@@ -51,6 +51,8 @@ def _patches(
 
 def _convolve(rule: operators.Convolve, inputs: Sequence[Array], shape: Shape) -> Any:
     x, weight, *bias = inputs
+    if x.ndim == 3:
+        return _convolve(rule, [x[:, :, None], weight, *bias], operators.as_image(shape))[:, :, 0]
     patches = np.split(_patches(x, rule, weight.shape[2:], shape, 0), rule.groups, 1)
     parts = map(
         np.tensordot, patches, np.split(weight, rule.groups), [((1, 4, 5), (1, 2, 3))] * rule.groups

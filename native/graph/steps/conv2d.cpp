@@ -4,14 +4,17 @@
 namespace neonrpc {
 namespace {
 
-Extent image_extent(const Windows& windows, bool may_be_planar = false) {
+enum Layouts { kChannelsLast = 1, kPlanes = 2 };
+
+Extent image_extent(const Windows& windows, int layouts = kChannelsLast) {
   for (const Sweep& sweep : {windows.down, windows.across}) {
     require(sweep.out > 0 && sweep.taps > 0 && sweep.stride > 0 && sweep.dilation > 0,
             "a size is 0");
   }
   const ImageStrides& x = windows.x;
   require(windows.batch > 0 && windows.channels > 0, "the images are empty");
-  require(x.channel == 1 || (may_be_planar && x.pixel == 1), "the images have the wrong layout");
+  require((layouts & kChannelsLast && x.channel == 1) || (layouts & kPlanes && x.pixel == 1),
+          "the images have the wrong layout");
   return floats(span_of({windows.batch, windows.channels, windows.down.in, windows.across.in},
                         {x.image, x.channel, x.row, x.pixel}));
 }
@@ -64,8 +67,32 @@ SharedStep depthwise_conv_step(const Convolution& description) {
                    conv.scratch_size());
 }
 
+SharedStep planar_conv_step(const Convolution& description) {
+  const Extent x = image_extent(description.windows, kPlanes);
+  const double work = work_of(description);
+  for (const Sweep& sweep : {description.windows.down, description.windows.across}) {
+    require(description.groups == 1 && sweep.stride <= 2 && sweep.taps * sweep.dilation <= 64,
+            "no planar kernel");
+  }
+  const PlanarConv conv{{description}};
+  return conv_step(conv, x, conv.weights().floats(), conv.outputs, work, conv.scratch_size());
+}
+
+SharedStep planar_depthwise_conv_step(const Convolution& description) {
+  const Extent x = image_extent(description.windows, kPlanes);
+  const double work = work_of(description);
+  require_depthwise(description);
+  const Sweep &down = description.windows.down, &across = description.windows.across;
+  require((down.taps == 3 || down.taps == 5) && down.taps == across.taps && down.stride <= 2 &&
+              down.stride == across.stride && down.dilation * across.dilation == 1,
+          "no planar kernel");
+  const PlanarDepthwiseConv conv{description};
+  return conv_step(conv, x, conv.windows.taps() * conv.outputs, conv.outputs, work,
+                   conv.scratch_size());
+}
+
 SharedStep winograd_conv_step(const Convolution& description, size_t tile, size_t threads) {
-  const Extent x = image_extent(description.windows, true);
+  const Extent x = image_extent(description.windows, kChannelsLast | kPlanes);
   const double work = work_of(description) / 2;
   require_tile(tile);
   const WinogradConv conv{description, tile};

@@ -20,21 +20,19 @@ struct Run {
   float ceiling;
 };
 
-NEONRPC_INLINE F32 finish(F32 sum, float ceiling) {
-  return ceiling > 0 ? at_most(rectify(sum), ceiling) : sum;
-}
-
 // Neighbouring outputs share their inputs, so each is loaded once for all of them. An edge block
-// tests its columns, and may store fewer than kPixels.
-template <size_t kTaps, size_t kStride, size_t kPixels, bool kEdge>
+// tests its columns, and may store fewer than kPixels. With kFew, the channels do not fill a
+// vector.
+template <size_t kTaps, size_t kStride, size_t kPixels, bool kEdge, bool kFew = false>
 [[gnu::noinline]] void run_block(const Run& run, size_t first, size_t count) {
   constexpr size_t kColumns = (kPixels - 1) * kStride + kTaps;
   const size_t channels = run.channels, step = run.pixel_step, width = run.across.in;
   const size_t start = run.across.source(run.left + first, 0), skipped = kEdge ? 0 : start;
   const float ceiling = run.ceiling;
   for (size_t next = 0; next < channels; next += kLanes) {
-    const size_t channel = std::min(next, channels - kLanes);  // the last vector overlaps
-    F32 sums[kPixels];
+    const size_t channel = kFew ? 0 : std::min(next, channels - kLanes);  // the last one overlaps
+    const auto load = [=](const float* from) { return load_lanes<kFew>(from, channels); };
+    F32 all[1][kPixels], (&sums)[kPixels] = all[0];
     const F32 bias = run.bias ? load(run.bias + channel) : F32{};
     NEONRPC_UNROLL
     for (F32& sum : sums) sum = bias;
@@ -58,14 +56,11 @@ template <size_t kTaps, size_t kStride, size_t kPixels, bool kEdge>
         }
       }
     }
-    if (ceiling > 0) {
-      NEONRPC_UNROLL
-      for (F32& sum : sums) sum = finish(sum, ceiling);
-    }
+    rectify_all(all, ceiling);
     float* out = run.out + first * channels + channel;
     NEONRPC_UNROLL
     for (size_t i = 0; i < kPixels; ++i, out += channels) {
-      if (!kEdge || i < count) store(out, sums[i]);
+      if (!kEdge || i < count) store_lanes<kFew>(out, sums[i], channels);
     }
   }
 }
@@ -76,7 +71,9 @@ void run_blocks(const Run& run) {
   const Sweep& across = run.across;
   for (size_t i = 0; i < run.length; i += kWide) {
     const size_t count = std::min(kWide, run.length - i), x = run.left + i;
-    if (count <= kNarrow) {
+    if (run.channels < kLanes) {
+      run_block<kTaps, kStride, kWide, true, true>(run, i, count);
+    } else if (count <= kNarrow) {
       run_block<kTaps, kStride, kNarrow, true>(run, i, count);
     } else if (count == kWide && across.source(x, 0) < across.in &&
                across.source(x + kWide - 1, kTaps - 1) < across.in) {
@@ -100,7 +97,9 @@ NEONRPC_INLINE void run_vector(const Run& run, size_t pixel, Sweep::Range taps, 
                 load_lanes<kPartial>(weights + tap * run.channels, lanes), sum);
     }
   }
-  store_lanes<kPartial>(run.out + pixel * run.channels + channel, finish(sum, run.ceiling), lanes);
+  F32 finished[1][1] = {{sum}};
+  rectify_all(finished, run.ceiling);
+  store_lanes<kPartial>(run.out + pixel * run.channels + channel, finished[0][0], lanes);
 }
 
 void run_any(const Run& run) {
@@ -114,8 +113,8 @@ void run_any(const Run& run) {
   }
 }
 
-auto choose_path(const Sweep& across, size_t channels) {
-  if (channels < kLanes || across.dilation > 1 || across.stride > 2) return run_any;
+auto choose_path(const Sweep& across) {
+  if (across.dilation > 1 || across.stride > 2) return run_any;
   if (across.taps == 3) return across.stride == 1 ? run_blocks<3, 1> : run_blocks<3, 2>;
   if (across.taps == 5) return across.stride == 1 ? run_blocks<5, 1> : run_blocks<5, 2>;
   return across.taps == 7 && across.stride == 1 ? run_blocks<7, 1> : run_any;
@@ -130,7 +129,7 @@ size_t block_pixels(const DepthwiseConv& conv) {
 
 void DepthwiseConv::run_pixels(const ConvOperands& operands, size_t first, size_t count,
                                float* out) const {
-  const auto path = choose_path(windows.across, outputs);
+  const auto path = choose_path(windows.across);
   const float ceiling = operands.residual ? 0 : activation.ceiling();
   windows.for_each_run(
       first, count, [&](size_t image, size_t y, size_t left, size_t length, size_t done) {

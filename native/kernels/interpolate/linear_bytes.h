@@ -13,6 +13,7 @@ inline int16_t to_q15(float weight) { return int16_t(std::min(weight * 32768 + 0
 class HorizontalBytes {
  public:
   using Output = int16_t;
+  static constexpr size_t kRows = kGatherRows;
 
   HorizontalBytes(const Resize& resize, const Taps& taps)
       : gather_(make_column_gather<Gather<uint8_t>>(resize, taps)),
@@ -20,8 +21,8 @@ class HorizontalBytes {
             resize.horizontal.out, resize.channels, 1,
             [&](size_t pixel, size_t) { return to_q15(taps.weight[2 * pixel + 1]); })) {}
 
-  void operator()(const uint8_t* const (&rows)[kGatherRows],
-                  int16_t* const (&targets)[kGatherRows]) const {
+  void operator()(const uint8_t* const (&rows)[kGatherRows], int16_t* const (&targets)[kGatherRows],
+                  simd::F32*) const {
     gather_.dispatch([&](auto entry) { run(entry, rows, targets); });
   }
 

@@ -48,37 +48,39 @@ class HorizontalFirst final : public Resizer<Pixel> {
       place[row] = uint32_t(needed_.size());
       needed_.push_back(row);
     }
-    needed_.resize(needed_.size() + kGatherRows, needed_.back());
+    needed_.resize(needed_.size() + kRows, needed_.back());
     for (uint32_t& source : taps_.source) source = place[source];
     for (size_t y = 0; y < lowest_.size(); ++y) {
       const uint32_t* places = &taps_.source[y * taps_.width];
       const auto [low, high] = std::minmax_element(places, places + taps_.width);
       lowest_[y] = *low;
       highest_[y] = std::max(*high, y > 0 ? highest_[y - 1] : 0);
-      while (ring_rows_ < highest_[y] - lowest_[y] + size_t(kGatherRows)) ring_rows_ *= 2;
+      while (ring_rows_ < highest_[y] - lowest_[y] + size_t(kRows)) ring_rows_ *= 2;
     }
   }
 
   void run(const Context& context, const Pixel* x, Pixel* out, Scratch scratch) const override {
     const size_t height = resize_.vertical.out;
     if (ring_rows_ * round_up(resize_.out_row(), simd::kBytes) * sizeof(Middle) >
-        resize_.scratch_bytes()) {
+        resize_.scratch_bytes() - resize_.turned_bytes()) {
       throw std::logic_error("the ring is larger than its scratch");
     }
     for_each_band(context, resize_, [&](size_t begin, size_t end, size_t worker) {
-      Middle* ring = scratch.of<Middle>(worker);
       for (size_t plane = begin / height; plane * height < end; ++plane) {
         const size_t top = plane * height;
         run_rows(x + plane * resize_.vertical.in * resize_.in_row(), std::max(begin, top) - top,
-                 std::min(height, end - top), ring, out + top * resize_.out_row());
+                 std::min(height, end - top), scratch.of<simd::F32>(worker),
+                 out + top * resize_.out_row());
       }
     });
   }
 
  private:
   using Middle = typename Horizontal::Output;
+  static constexpr size_t kRows = Horizontal::kRows;
 
-  void run_rows(const Pixel* image, size_t first, size_t last, Middle* ring, Pixel* out) const {
+  void run_rows(const Pixel* image, size_t first, size_t last, simd::F32* room, Pixel* out) const {
+    Middle* ring = reinterpret_cast<Middle*>(room + resize_.turned_bytes() / simd::kBytes);
     const size_t in_row = resize_.in_row(), out_row = resize_.out_row(), width = taps_.width;
     const size_t stride = round_up(out_row, simd::kBytes), mask = ring_rows_ - 1;
     const uint32_t *places = &taps_.source[first * width], *highest = highest_.data();
@@ -86,15 +88,15 @@ class HorizontalFirst final : public Resizer<Pixel> {
     size_t ready = first == 0 ? 0 : *std::min_element(&lowest_[first], lowest_.data() + last);
     out += first * out_row;
     for (size_t y = first; y < last; ++y, out += out_row, places += width, weights += width) {
-      for (; ready <= highest[y]; ready += kGatherRows) {
-        const Pixel* rows[kGatherRows];
-        Middle* slots[kGatherRows];
+      for (; ready <= highest[y]; ready += kRows) {
+        const Pixel* rows[kRows];
+        Middle* slots[kRows];
         NEONRPC_UNROLL
-        for (size_t i = 0; i < kGatherRows; ++i) {
+        for (size_t i = 0; i < kRows; ++i) {
           rows[i] = image + needed_[ready + i] * in_row;
           slots[i] = ring + ((ready + i) & mask) * stride;
         }
-        horizontal_(rows, slots);
+        horizontal_(rows, slots, room);
       }
       const auto row = [=](size_t tap) -> const Middle* {
         return ring + (places[tap] & mask) * stride;
@@ -107,11 +109,11 @@ class HorizontalFirst final : public Resizer<Pixel> {
   Horizontal horizontal_;
   Taps taps_;  // a source is a place in `needed_`, the list of source rows in use
   std::vector<uint32_t> needed_, lowest_, highest_;
-  size_t ring_rows_ = kGatherRows;
+  size_t ring_rows_ = kRows;
 };
 
 // When rows are dropped, blending them first leaves fewer to gather from.
-template <class Sums, class Middle, class Pixel>
+template <class Horizontal, class Sums, class Middle, class Pixel>
 class VerticalFirst final : public Resizer<Pixel> {
  public:
   VerticalFirst(const Context& context, const Resize& resize)
@@ -122,29 +124,32 @@ class VerticalFirst final : public Resizer<Pixel> {
   void run(const Context& context, const Pixel* x, Pixel* out, Scratch scratch) const override {
     const size_t stride = round_up(resize_.in_row(), 16);
     for_each_band(context, resize_, [&](size_t begin, size_t end, size_t worker) {
-      Middle* blended = scratch.of<Middle>(worker);
-      for (size_t start = begin; start < end; start += kGatherRows) {
-        const Middle* rows[kGatherRows];
-        Pixel* targets[kGatherRows];
-        for (size_t i = 0; i < kGatherRows; ++i) {
+      simd::F32* room = scratch.of<simd::F32>(worker);
+      Middle* blended = reinterpret_cast<Middle*>(room + resize_.turned_bytes() / simd::kBytes);
+      for (size_t start = begin; start < end; start += kRows) {
+        const Middle* rows[kRows];
+        Pixel* targets[kRows];
+        for (size_t i = 0; i < kRows; ++i) {
           const size_t line = std::min(start + i, end - 1);
           Middle* slot = &blended[(line - start) * stride];
           if (line == start + i) blend(x, line, slot);
           rows[i] = slot;
           targets[i] = out + line * resize_.out_row();
         }
-        horizontal_(rows, targets, sources_from(x, start + kGatherRows));
+        horizontal_(rows, targets, room, sources_from(x, start + kRows));
       }
     });
   }
 
  private:
+  static constexpr size_t kRows = Horizontal::kRows;
+
   // The rows that the group from `line` reads, unless most of those between them are skipped.
   Prefetcher sources_from(const Pixel* x, size_t line) const {
     const size_t height = resize_.vertical.out, in_row = resize_.in_row(), y = line % height;
     const size_t first = taps_.source[y * taps_.width];
-    const size_t last = taps_.source[std::min(y + kGatherRows, height) * taps_.width - 1];
-    if (line >= resize_.planes * height || last - first >= kGatherRows * taps_.width) return {};
+    const size_t last = taps_.source[std::min(y + kRows, height) * taps_.width - 1];
+    if (line >= resize_.planes * height || last - first >= kRows * taps_.width) return {};
     return {x + (line / height * resize_.vertical.in + first) * in_row,
             (last - first + 1) * in_row * sizeof(Pixel),
             divide_up(resize_.out_row(), simd::kLanes)};
@@ -161,7 +166,7 @@ class VerticalFirst final : public Resizer<Pixel> {
   }
 
   Resize resize_;
-  HorizontalPass<Sums, Middle, Pixel> horizontal_;
+  Horizontal horizontal_;
   Taps taps_;
 };
 

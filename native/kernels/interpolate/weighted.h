@@ -56,6 +56,7 @@ template <class Sums, class In, class Out>
 class HorizontalPass {
  public:
   using Output = Out;
+  static constexpr size_t kRows = kGatherRows;
 
   HorizontalPass(const Resize& resize, const Taps& taps)
       : count_(resize.horizontal.out * resize.channels),
@@ -67,7 +68,7 @@ class HorizontalPass {
 
   template <class Upcoming = NoPrefetcher>
   void operator()(const In* const (&rows)[kGatherRows], Out* const (&targets)[kGatherRows],
-                  const Upcoming& upcoming = {}) const {
+                  simd::F32*, const Upcoming& upcoming = {}) const {
     gather_.dispatch([&](auto entry) { run(entry, rows, targets, upcoming); });
   }
 
@@ -155,6 +156,14 @@ struct VerticalPass {
     for (size_t tap = 0; tap < taps; ++tap) {
       const auto* from = row(tap) + start;
       const auto weight = Sums::splat(Sums::weight(weights[tap]));
+      if constexpr (kVectors == 4 && sizeof *from == 1) {
+        simd::I32 levels[4];
+        simd::load_levels(from, levels);
+        NEONRPC_UNROLL
+        for (int v = 0; v < 4; ++v)
+          sums[v] = Sums::add_product(Sums::from_levels(levels[v]), weight, sums[v]);
+        continue;
+      }
       NEONRPC_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         sums[v] =

@@ -14,7 +14,7 @@ from neonrpc._contract.operators import check_lengths
 from neonrpc._contract.tensors import INT32, Array, DType, Shape, wrong_shape
 
 from ..backend import Context
-from ..limits import MAX_CHAIN_LAYERS
+from ..limits import MAX_CHAIN_LAYERS, MAX_LANES
 from ..operators.conv2d import Conv2d
 from ..operators.dense import Dense
 from ..operators.elementwise import Expression
@@ -25,6 +25,7 @@ from ..operators.recurrent import Recurrent
 from ..operators.softmax import Softmax
 from ..program.builder import Builder
 from ..program.compiled import Compiled
+from ..program.tensor import Tensor
 from .graph import Graph, check_indices
 
 _LAYERS: dict[type, type[Layer]] = {
@@ -41,6 +42,7 @@ _LAYERS: dict[type, type[Layer]] = {
 }
 _KEPT_SCHEDULES = 8
 _KEPT_TABLE_BYTES = 1 << 20  # a schedule with more is made again for each call
+_KEPT_STATE_BYTES = 4 << 10
 _BYTES_PER_STEP = 1024  # of objects, so that even a model without weights has a size
 _INITIAL = (0,)  # the shape that stands for the initial state
 
@@ -72,6 +74,7 @@ class Schedule:
         self.results = len(compiled.output_bytes) - len(link.slots)
         self.unstreamable = unstreamable  # the first layer that works across the time axis, if any
         self._sequences = link.sequences
+        self._initial: tuple[Array, ...] | None = None
 
     def check_state(self, state: Sequence[Array], x: Shape) -> None:
         if len(state) != len(self.slots):
@@ -85,7 +88,7 @@ class Schedule:
                 and not slot.accepts(array.shape)
             ):
                 if slot.name is not None:
-                    raise wrong_shape(f"state {slot.name!r}", array.shape, slot.shape)
+                    raise wrong_shape(slot.label, array.shape, slot.shape)
                 raise wrong_shape("state", array.shape, f"{slot.shape} for x of shape {x}")
 
     def check_lengths(self, lengths: Sequence[int]) -> None:
@@ -94,15 +97,22 @@ class Schedule:
         for steps, *batch in self._sequences:
             check_lengths(lengths, steps, math.prod(batch))
 
+    def initial_state(self) -> tuple[Array, ...]:
+        """Not to be changed, since a small one is kept."""
+        if self._initial is not None:
+            return self._initial
+        arrays = tuple([slot.initial_array() for slot in self.slots])
+        if sum(array.nbytes for array in arrays) <= _KEPT_STATE_BYTES:
+            self._initial = arrays
+        return arrays
+
     def arguments(
         self, inputs: tuple[Array, ...], state: Sequence[Array], lengths: Sequence[int] = ()
     ) -> tuple[Array, ...]:
         if lengths:
             inputs += (np.array(lengths, INT32),)
         if not state:
-            return (
-                (*inputs, *[slot.initial_array() for slot in self.slots]) if self.slots else inputs
-            )
+            return inputs + self.initial_state()
         pairs = zip(state, self.slots, strict=True)
         return (*inputs, *[array if array.size else slot.initial_array() for array, slot in pairs])
 
@@ -118,9 +128,17 @@ class Chain:
             )
         if not parts:
             raise InvalidArgument("layers must not be empty")
+        self.lanes = lanes = description.lanes
+        if not 0 <= lanes <= MAX_LANES:
+            raise LimitExceeded(f"lanes is {lanes}; the limit is {MAX_LANES}")
         self._threads, self._names = threads, [_LAYERS[type(part)].name for part in parts]
         builder = Builder(threads)
-        make: Callable[[Any], Any] = lambda part: _LAYERS[type(part)](builder, part)  # type: ignore[call-arg]  # noqa: E731
+
+        def make(part: Any) -> Layer:
+            if isinstance(part, graph.Graph):
+                return Graph(builder, part, lanes)
+            return _LAYERS[type(part)](builder, part)  # type: ignore[call-arg]
+
         self.layers: list[Layer] = [
             self._naming(index, make, part) for index, part in enumerate(parts)
         ]
@@ -130,7 +148,7 @@ class Chain:
         self.repeats = bool(graphs) or not self.recurrent
         self._stocks = [builder.stock(), *(stock for each in graphs for stock in each.stocks)]
         self._graph_tables = sum(each.table_bytes for each in graphs)
-        steps = _KEPT_SCHEDULES * sum(map(_most_steps, parts)) + sum(
+        steps = _KEPT_SCHEDULES * sum(_most_steps(part, lanes) for part in parts) + sum(
             len(each.program) for each in graphs
         )
         self.base_bytes = (
@@ -155,6 +173,9 @@ class Chain:
 
     def slots(self, batch: Shape) -> list[StateSlot]:
         return [slot for layer in self.layers for slot in layer.slots(batch)]
+
+    def kept_schedule(self, signature: Any) -> Schedule | None:
+        return self._schedules.get(signature)
 
     def schedule(self, signature: Any) -> Schedule:
         """`signature` is a Signature, or a plain tuple like one, which is quicker to make."""
@@ -198,18 +219,28 @@ class Chain:
                 raise
             raise InvalidArgument(f"layer {index} ({self._names[index]}): {error}") from None
 
+    def _lanes_first(self, x: Tensor) -> Tensor:
+        """Callers put them after a recurrent chain's time."""
+        axis = bool(self.recurrent)
+        if x.shape[axis : axis + 1] != (self.lanes,):
+            raise wrong_shape("a frame", x.shape[axis:], f"a leading axis of {self.lanes} lanes")
+        return _swapped(x) if axis else x
+
     def _compile(self, signature: Signature) -> Schedule:
         builder = Builder(self._threads)
         x, *more = (builder.input(shape, dtype) for shape, dtype in signature.inputs)
         link = Link(more, builder.input((signature.lengths,), INT32) if signature.lengths else None)
         parts, unstreamable = [], ""
+        if self.lanes:
+            x = self._lanes_first(x)
         for index, layer in enumerate(self.layers):
             if link.more_outputs:
                 raise InvalidArgument("a graph with several outputs must be the chain's last layer")
             link.feeds_convolution = self._names[index + 1 : index + 2] == [Conv2d.name]
             before, flops = x, builder.flops
+            emit = layer.emit_lanes if self.lanes else layer.emit
             x = self._naming(
-                index, layer.emit, builder, x if layer.keeps_uint8 else builder.floats(x), link
+                index, emit, builder, x if layer.keeps_uint8 else builder.floats(x), link
             )
             if link.more_inputs:
                 raise InvalidArgument(f"the model takes one input, and was given {len(more) + 1}")
@@ -219,7 +250,10 @@ class Chain:
             parts.append(
                 Part(name, builder.flops - flops, before.nbytes + x.nbytes, len(builder.calls))
             )
-        compiled = builder.finish([x, *link.more_outputs, *link.next_states])
+        results = [x, *link.more_outputs]
+        if self.lanes and self.recurrent:
+            results = [_swapped(y) if len(y.shape) > 1 else y for y in results]
+        compiled = builder.finish([*results, *link.next_states])
         parts[-1] = parts[-1]._replace(end=len(builder.calls))
         return Schedule(compiled, link, parts, unstreamable)
 
@@ -250,7 +284,12 @@ class Chain:
         )
 
 
-def _most_steps(part: layers.Layer) -> int:
-    if isinstance(part, layers.Expression):
-        return 1 + len(part.text) // 8
-    return len(part.cells) if isinstance(part, layers.Recurrent) else 1
+def _swapped(x: Tensor) -> Tensor:
+    return x.transposed((1, 0, *range(2, len(x.shape))))
+
+
+def _most_steps(part: layers.Layer, lanes: int) -> int:
+    if isinstance(part, layers.Recurrent):
+        return len(part.cells)
+    each = 1 + len(part.text) // 8 if isinstance(part, layers.Expression) else 1
+    return each * (1 if isinstance(part, layers.Dense | graph.Graph) else lanes or 1)

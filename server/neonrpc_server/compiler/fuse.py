@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from neonrpc._contract.graph import Graph
+from neonrpc._contract.graph import MAX_NODES, Graph
 from neonrpc._contract.operators import Apply, Convolve, Curve, MatMul, Operator
 from neonrpc._contract.tensors import Shape
 
@@ -47,8 +47,8 @@ Item: TypeAlias = Plain | Formula | Product
 class Facts:
     """What the passes know of each value."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.shapes, results = graph.infer()
+    def __init__(self, graph: Graph, most_nodes: int = MAX_NODES) -> None:
+        self.shapes, results = graph.infer(most_nodes)
         fed = len(graph.inputs) + len(graph.states)
         self.constant = [False] * fed + [True] * len(graph.constants)
         self.uses = Counter(
@@ -76,8 +76,8 @@ class Facts:
         return self.uses[value] == 1 and self.constant[value] == self.constant[user]
 
 
-def _varies_by_channel(shape: Shape, product: Product) -> bool:
-    channel = -3 if isinstance(product.operator, Convolve) else -1
+def _varies_by_channel(shape: Shape, product: Product, rank: int) -> bool:
+    channel = 1 - rank if isinstance(product.operator, Convolve) else -1
     return all(extent == 1 for axis, extent in enumerate(shape, -len(shape)) if axis != channel)
 
 
@@ -100,7 +100,7 @@ def _absorb(product: Product, formula: Formula, facts: Facts) -> bool:
         function.kind not in ("sub", "div") or other == operands[0]
     ):
         return False
-    if facts.constant[other] and _varies_by_channel(facts.shapes[other], product):
+    if facts.constant[other] and _varies_by_channel(facts.shapes[other], product, len(shape)):
         scales = function.kind in ("mul", "div")
         if len(product.by_channel) > 8 or (
             scales and (product.residual is not None or not facts.constant[product.inputs[1]])
@@ -144,14 +144,8 @@ def fuse_separable(items: Sequence[Item], facts: Facts) -> list[Item]:
         x, weight, rule = item.inputs[0], facts.shapes[item.inputs[1]], item.operator
         if rule.groups == weight[0] > 1 and weight[1] == 1 and item.residual is None:
             depthwise[item.output] = item
-        is_pointwise = (weight[2:], rule.stride, rule.padding, rule.groups) == (
-            (1, 1),
-            (1, 1),
-            (0,) * 4,
-            1,
-        )
         if (
-            is_pointwise
+            rule.is_pointwise(weight)
             and x in depthwise
             and facts.feeds_only(x, item.output)
             and x != item.residual

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from neonrpc._contract import graph, operators
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.operators import Convolve, Curve
+from neonrpc._contract.operators import Curve
 from neonrpc._contract.tensors import Shape, wrong_shape
 
-from ..operators import conv2d, dense
-from ..operators.elementwise import IDENTITY, apply, emit_formula
+from ..operators import dense
+from ..operators.elementwise import emit_formula
 from ..operators.interpolate import emit_resample
 from ..operators.layer import Layer, Link, StateSlot
 from ..operators.pool import emit_pool
@@ -19,7 +19,10 @@ from ..operators.softmax import emit_softmax
 from ..program.arena import most_alive
 from ..program.builder import Builder
 from ..program.tensor import Tensor
+from .bands import Banded, emit_banded, join_in_bands
 from .fuse import Facts, Formula, Item, Product, fuse
+from .lanes import MOST_NODES, with_lanes
+from .products import Products
 
 
 def _emit_plain(
@@ -56,14 +59,17 @@ class _Emitter:
     def __init__(self, builder: Builder, shapes: Sequence[Shape], given: Sequence[Tensor]) -> None:
         self._builder, self._shapes = builder, shapes
         self.values = dict(enumerate(given))
+        self._products = Products(builder, shapes, self.values)
 
-    def emit(self, item: Item) -> None:
+    def emit(self, item: Item | Banded) -> None:
         builder, values = self._builder, self.values
         if isinstance(item, Formula):
             terms = [term if isinstance(term, Curve) else values[term] for term in item.terms]
             values[item.output] = emit_formula(builder, self._shapes[item.output], terms)
         elif isinstance(item, Product):
-            values[item.output] = self._product(item)
+            values[item.output] = self._products.emit(item)
+        elif isinstance(item, Banded):
+            values[item.output] = emit_banded(builder, self._products, item, values[item.input])
         else:
             inputs, shape = [values[value] for value in item.inputs], self._shapes[item.outputs[0]]
             if isinstance(item.operator, operators.Recur):
@@ -74,49 +80,6 @@ class _Emitter:
                 )
             else:
                 values[item.outputs[0]] = _emit_plain(builder, item.operator, inputs, shape)
-
-    def _folded(self, item: Product) -> tuple[Tensor, dense.Epilogue]:
-        """The weight and the bias, with each scale and shift that follows the product."""
-        builder, is_conv = self._builder, isinstance(item.operator, Convolve)
-        weight, *biases = (self.values[value] for value in item.inputs[1:])
-        bias = biases[0] if biases else None
-        channels = self._shapes[item.output][1 if is_conv else -1]
-        for function, value in item.by_channel:
-            constant = self.values[value]
-            vector = builder.reshape(constant, (constant.size,)).expanded((channels,))
-            if function in ("mul", "div"):
-                factor = builder.reshape(vector, (channels, 1, 1, 1)) if is_conv else vector
-                weight = apply(builder, function, weight, factor)
-            if bias:
-                bias = apply(builder, function, bias, vector)
-            elif function in ("add", "sub"):
-                bias = vector if function == "add" else apply(builder, "neg", vector)
-        residual = None if item.residual is None else self.values[item.residual]
-        return weight, dense.Epilogue(bias, residual, item.activation or IDENTITY)
-
-    def _filter(self, item: Product) -> tuple[conv2d.Filter, dense.Epilogue]:
-        assert isinstance(item.operator, Convolve)
-        weight, epilogue = self._folded(item)
-        shapes = self._shapes[item.inputs[0]], self._shapes[item.output]
-        return conv2d.make_filter(
-            self._builder, *conv2d.drop_idle_taps(item.operator, weight, *shapes)
-        ), epilogue
-
-    def _product(self, item: Product) -> Tensor:
-        builder, shape = self._builder, self._shapes[item.output]
-        x = self.values[(item.depthwise or item).inputs[0]]
-        if isinstance(item.operator, operators.MatMul):
-            weight, epilogue = self._folded(item)
-            return dense.emit_matmul(builder, x, weight, shape, epilogue)
-        if item.depthwise:
-            return conv2d.emit_separable(
-                builder, x, self._filter(item.depthwise), self._filter(item), shape
-            )
-        weights, epilogue = self._filter(item)
-        if tile := conv2d.choose_tile(weights, shape):
-            weights = weights._replace(data=conv2d.transform(builder, weights, tile))
-            return conv2d.emit_winograd(builder, x, weights, tile, shape, epilogue)
-        return conv2d.emit_conv(builder, x, weights, shape, epilogue)
 
 
 def check_indices(description: graph.Graph) -> None:
@@ -136,12 +99,16 @@ def check_indices(description: graph.Graph) -> None:
 class Graph(Layer):
     name = "graph"
 
-    def __init__(self, chain: Builder, description: graph.Graph) -> None:
-        facts, builder = Facts(description), Builder(chain.threads)
+    def __init__(self, chain: Builder, description: graph.Graph, lanes: int = 0) -> None:
+        initials = [chain.optional(state.initial) for state in description.states]
+        if lanes:
+            description = with_lanes(description, lanes)
+        facts = Facts(description, MOST_NODES if lanes else graph.MAX_NODES)
+        builder = Builder(chain.threads)
         self.inputs, self.outputs = description.inputs, len(description.outputs)
         self._slots = [
-            StateSlot(state.name, state.shape, chain.optional(state.initial))
-            for state in description.states
+            StateSlot(state.name, state.shape, initial)
+            for state, initial in zip(description.states, initials, strict=True)
         ]
         chain.keep(*(slot.initial for slot in self._slots))
         given = [
@@ -150,7 +117,8 @@ class Graph(Layer):
         emitter = _Emitter(
             builder, facts.shapes, [*given, *map(builder.tensor, description.constants)]
         )
-        for item in fuse(facts):
+        for item in join_in_bands(fuse(facts), facts):
+            builder.node = item.name
             try:
                 emitter.emit(item)
             except (InvalidArgument, LimitExceeded) as error:
@@ -163,6 +131,9 @@ class Graph(Layer):
 
     def slots(self, batch: Shape) -> list[StateSlot]:
         return self._slots
+
+    def emit_lanes(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        return self.emit(builder, x, link)  # it was compiled with them
 
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
         inputs, link.more_inputs = [x, *map(builder.floats, link.more_inputs)], []

@@ -41,11 +41,15 @@ def split(request: Kernel) -> tuple[Hashable, tuple[Array, ...]]:
         operands = request.operands
         if len(operands) == 1:
             return (request.function, operands[0].shape), operands
+        if len(operands) == 2:
+            return (request.function, operands[0].shape, operands[1].shape), operands
         return (request.function, *[operand.shape for operand in operands]), operands
     if type(request) is requests.Evaluate:
         named = request.variables
         key = (requests.Evaluate, request.text, *[(each.name, each.value.shape) for each in named])
         return key, tuple([each.value for each in named])
+    if type(request) is requests.Softmax:
+        return (requests.Softmax, request.x.shape, request.axis), (request.x,)
     parts: list[Any] = [type(request)]
     inputs = []
     for name in request.__slots__:

@@ -100,6 +100,10 @@ class Engine:
             self._check(request, job, model)
         return job
 
+    def planned(self, key: Hashable) -> Job | None:
+        """The job of a kernel's call that has been planned lately, by the key from `split`."""
+        return self._jobs.get(key)
+
     def _plan_bench(self, request: Bench, model: Chain | None) -> Job:
         job, output_bytes = plan_bench(request, model, self.threads, self.sensors)
         self.limits.check_tensor("the result", max(output_bytes))
@@ -111,7 +115,7 @@ class Engine:
         def run(context: Context, request: Kernel, model: None) -> Result:
             return Result(compiled.run(context, split(request)[1]))
 
-        job = Job(compiled.need, compiled.output_bytes, run)
+        job = Job(compiled.need, compiled.output_bytes, run, compiled)
         self._check(request, job, None)
         size = compiled.table_bytes + 256 * len(compiled.input_bytes) + 32 * len(repr(key))
         if size <= _KEPT_JOB_BYTES:

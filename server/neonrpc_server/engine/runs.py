@@ -1,6 +1,5 @@
 """Plans a call of a resident model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from neonrpc._contract.requests import Feed, Run
@@ -9,7 +8,7 @@ from neonrpc._contract.tensors import Array
 
 from ..backend import Context
 from ..compiler.chain import Chain, Schedule
-from .job import Job
+from .job import Again, Job
 
 
 def signature(request: Run | Feed, lengths: int = 0, repeats: bool = False) -> Any:
@@ -30,7 +29,7 @@ def checked_schedule(request: Run, model: Chain) -> Schedule:
 
 def run_schedule(
     context: Context, model: Chain, schedule: Schedule, arguments: tuple[Array, ...]
-) -> Sequence[Array]:
+) -> tuple[Array, ...]:
     compiled = schedule.compiled
     if compiled.has_run:
         return compiled.run(context, arguments)
@@ -51,3 +50,14 @@ def _run(context: Context, request: Run, model: Chain) -> Result:
 def plan_run(request: Run, model: Chain) -> Job:
     schedule = checked_schedule(request, model)
     return Job(model.need(schedule), schedule.compiled.output_bytes, _run)
+
+
+def again(request: Run, model: Chain) -> Again | None:
+    """For a request that has just run with no lengths. It takes the inputs and the state."""
+    schedule = model.kept_schedule(signature(request))
+    if schedule is None or not schedule.compiled.has_run:
+        return None
+    run = schedule.compiled.run
+    if request.state or not schedule.slots:
+        return run if all(array.size for array in request.state) else None
+    return lambda context, inputs: run(context, inputs + schedule.initial_state())

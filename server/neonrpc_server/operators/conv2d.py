@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from neonrpc._contract import layers
 from neonrpc._contract.errors import InvalidArgument
 from neonrpc._contract.operators import Convolve, Curve
-from neonrpc._contract.tensors import FLOAT32, Shape
+from neonrpc._contract.tensors import FLOAT32, Shape, wrong_shape
 
 from ..backend import native
 from ..program.builder import Builder
@@ -35,15 +35,9 @@ class Filter(NamedTuple):
     def is_depthwise(self) -> bool:
         return is_depthwise(self.rule, self.shape)
 
-    @property
-    def suits_winograd(self) -> bool:
-        rule = self.rule
-        return (self.shape[2:], rule.stride, rule.dilation, rule.groups) == (
-            (3, 3),
-            (1, 1),
-            (1, 1),
-            1,
-        )
+
+def may_use_winograd(rule: Convolve, weight: Shape) -> bool:
+    return weight[2:] == (3, 3) and rule.stride == rule.dilation == (1, 1) and rule.groups == 1
 
 
 def is_depthwise(rule: Convolve, weight: Shape) -> bool:
@@ -93,7 +87,7 @@ def choose_tile(weights: Filter, shape: Shape) -> int:
         products = (tiles + 4) * inputs * wide_out
         return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (wide_in + wide_out))
 
-    if not weights.suits_winograd or not weights.data.constant:
+    if not may_use_winograd(weights.rule, weights.shape) or not weights.data.constant:
         return _DIRECT
     # Wide layers come with small images, on which reading larger tiles' weights does not pay.
     pairs = inputs * outputs
@@ -128,6 +122,42 @@ def _dense_parts(builder: Builder, epilogue: Epilogue) -> tuple[Tensor | None, T
     return bias and builder.dense(bias), residual and builder.dense(residual, CHANNELS_LAST)
 
 
+def _reads_planes(x: Tensor, weights: Filter, shape: Shape, planar: bool) -> bool:
+    """Whether to work from planes, where turning them would cost much beside the arithmetic."""
+    rule, channels, kernel = weights.rule, x.shape[1], weights.shape[2:]
+    reach = max(taps * dilation for taps, dilation in zip(kernel, rule.dilation, strict=True))
+    if shape[3] < 12 or max(rule.stride) > 2 or reach > 16:
+        return False
+    stays_planar = planar and x.runs_along(3)
+    if weights.is_depthwise:
+        is_square = kernel in ((3, 3), (5, 5)) and len(set(rule.stride)) == 1
+        return stays_planar and is_square and rule.dilation == (1, 1) and shape[1] == channels
+    return rule.groups == 1 and (
+        channels <= 4 or (stays_planar and min(channels, shape[1]) <= 48 and channels <= 512)
+    )
+
+
+def _emit_from_planes(
+    builder: Builder, x: Tensor, weights: Filter, shape: Shape, epilogue: Epilogue, planar: bool
+) -> Tensor:
+    make = native.planar_depthwise_conv_step if weights.is_depthwise else native.planar_conv_step
+    x, computed = x if x.runs_along(3) else builder.dense(x), shape
+    if weights.rule.is_pointwise(weights.shape) and (
+        flat := x.reshaped((*x.shape[:2], 1, shape[2] * shape[3]))
+    ):
+        x, computed = flat, (*shape[:2], *flat.shape[2:])
+    _count_flops(builder, x, weights, shape)
+    y = builder.compute(
+        computed,
+        lambda: make(_describe(x, weights, computed, epilogue.activation, planar)),
+        x,
+        weights.data,
+        *_dense_parts(builder, epilogue),
+        order=None if planar else CHANNELS_LAST,
+    )
+    return builder.reshape(y, shape)
+
+
 def emit_conv(
     builder: Builder,
     x: Tensor,
@@ -137,6 +167,8 @@ def emit_conv(
     planar: bool = False,
 ) -> Tensor:
     """The result has its channels last in memory, unless it is to be `planar`."""
+    if not epilogue.residual and _reads_planes(x, weights, shape, planar):
+        return _emit_from_planes(builder, x, weights, shape, epilogue, planar)
     make: Callable[[Any], Any] = native.direct_conv_step
     if weights.is_depthwise:
         make, (batch, channels, *image) = native.depthwise_conv_step, x.shape
@@ -226,7 +258,7 @@ class Conv2d(Layer):
         # A form for a tile is made when a shape calls for it, and goes with its last program.
         self._forms: WeakValueDictionary[int, Stock] = WeakValueDictionary()
         if description.algorithm.startswith("winograd"):
-            if not self._filter.suits_winograd:
+            if not may_use_winograd(rule, self._filter.shape):
                 raise InvalidArgument(
                     f"algorithm {description.algorithm} needs a 3x3 kernel at stride 1, without "
                     f"groups or dilation; the kernel is {self._filter.shape[2:]} "
@@ -238,6 +270,10 @@ class Conv2d(Layer):
 
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
         weights, planar = self._filter, not link.feeds_convolution
+        if len(x.shape) == 3:
+            raise wrong_shape(
+                "x", x.shape, f"[batch, {weights.shape[1] * weights.rule.groups}, height, width]"
+            )
         (shape,) = weights.rule.shapes([x.shape, weights.shape])
         tile = choose_tile(weights, shape) if self._tile is None else self._tile
         if tile == _DIRECT:

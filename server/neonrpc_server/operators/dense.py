@@ -137,3 +137,10 @@ class Dense(Layer):
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
         link.mixes_time = len(x.shape) == 1
         return emit_dense(builder, x, self._weights, self._epilogue)
+
+    def emit_lanes(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        if len(x.shape) < 2:
+            raise wrong_shape("x", x.shape, "features after its lanes")
+        y = self.emit(builder, x, link)
+        link.mixes_time = len(x.shape) == 2
+        return y

@@ -18,6 +18,14 @@ class StateSlot(NamedTuple):
     shape: Shape
     initial: Tensor | None
 
+    @property
+    def label(self) -> str:
+        return "state" if self.name is None else f"state {self.name!r}"
+
+    @property
+    def lane_axis(self) -> int:
+        return int(self.name is None)
+
     def initial_array(self) -> Array:
         array = np.zeros(self.shape, FLOAT32)
         if self.initial:
@@ -59,6 +67,11 @@ class Layer(ABC):
 
     @abstractmethod
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor: ...
+
+    def emit_lanes(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        """x has a leading axis of independent sources."""
+        parts = [self.emit(builder, x.at(lane), link) for lane in range(x.shape[0])]
+        return builder.concat([part.expanded((1, *part.shape)) for part in parts], 0)
 
     def slots(self, batch: Shape) -> list[StateSlot]:
         """Its state, for an input whose batch axis is `batch`, which is () if it has none."""

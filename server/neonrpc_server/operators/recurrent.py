@@ -209,3 +209,8 @@ class Recurrent(Layer):
         link.slots += slots
         link.sequences.append(leading)
         return builder.reshape(y, (*leading, y.shape[-1]))
+
+    def emit_lanes(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
+        if len(x.shape) != 3:
+            raise wrong_shape("a lane's x", x.shape[1:], f"[time, {self._inputs}]")
+        return self.emit(builder, x.transposed((1, 0, 2)), link).transposed((1, 0, 2))

@@ -43,6 +43,7 @@ class Builder:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.flops = 0.0  # of the matrix products so far, by the plain algorithm
+        self.node = ""  # the name that the next steps get
         self.calls: list[Call] = []
         self.lives: list[Life] = []  # of what is in the arena, once it is finished
         self._setup: list[Call] = []
@@ -84,7 +85,7 @@ class Builder:
     def emit(self, step: Step, *operands: Tensor | None) -> None:
         """The outputs come last."""
         output = next(filter(None, reversed(operands)))
-        (self._setup if output.constant else self.calls).append(Call(step, operands))
+        (self._setup if output.constant else self.calls).append(Call(step, operands, self.node))
 
     def compute(
         self,
@@ -181,7 +182,7 @@ class Builder:
         if stock.nbytes >= 2**60:
             raise LimitExceeded("the model's constants are beyond any --memory-budget")
         program, _ = link(self.threads, self._setup, [*sources, *stocks, stock])
-        call = native.Callable(program, [(UINT8, (stock.nbytes,))])
+        call = native.Callable(program, (), [(UINT8, (stock.nbytes,))])
         arrays = [buffer.source for buffer in sources if buffer.source is not None]
         stock.recipe = Recipe(call, arrays, stocks, heap_bytes(program) + program.table_bytes)
         return stock

@@ -17,6 +17,7 @@ _STACK_BYTES = 16 << 10  # an arena up to this size is on the thread's stack
 class Call(NamedTuple):
     step: Step
     operands: Sequence[Tensor | None]
+    node: str = ""  # that it is part of
 
 
 def locate(tensor: Tensor) -> tuple[Buffer | Stock, int]:
@@ -89,9 +90,6 @@ class Compiled:
         self.table_bytes: int = program.table_bytes
         self.has_run = False
         self._running_bytes = sum(self.input_bytes) + sum(self.output_bytes) + heap_bytes(program)
-        self._callable = native.Callable(program, self.output_forms)
-        self._run = self._callable.run
-        self._blocks: tuple[Array, ...] = ()
 
     @property
     def need(self) -> int:
@@ -104,19 +102,20 @@ class Compiled:
             + sum(stock.filling_bytes for stock in self.stocks)
         )
 
-    def run(self, context: Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        if not self.has_run:
-            self._fill(context)
-        outputs: tuple[Array, ...] = self._run(context, inputs + self._blocks)
-        return outputs
-
     def time(self, context: Context, inputs: tuple[Array, ...], ends: Sequence[int]) -> list[float]:
         """The seconds of one run, in parts that end before these steps."""
         if not self.has_run:
             self._fill(context)
-        seconds: list[float] = self._callable.time(context, inputs + self._blocks, ends)
+        seconds: list[float] = self._callable.time(context, inputs, ends)
         return seconds
 
+    def run(self, context: Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        self._fill(context)
+        return self.run(context, inputs)
+
     def _fill(self, context: Context) -> None:
-        self._blocks = tuple(stock.fill(context) for stock in self.stocks)
+        blocks = tuple(stock.fill(context) for stock in self.stocks)
+        self._callable = native.Callable(self.program, blocks, self.output_forms)
+        # From now on `run` is the native function itself, with no Python before it.
+        self.run = self._callable.run  # type: ignore[method-assign]
         self.has_run = True

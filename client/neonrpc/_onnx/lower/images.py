@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._contract.errors import InvalidArgument
-from ..._contract.operators import Convolve, Pool
+from ..._contract.operators import Convolve, Pool, as_image
 from ..._contract.tensors import Shape, expect_numbers, expect_shape, with_extent, wrong_shape
 from ..._graph.values import Operand, Value
 from ..._graph.writer import Writer, positions
@@ -64,8 +64,7 @@ def _geometry(slides: Sequence[_Slide]) -> tuple[Shape, Shape, Shape]:
 
 
 def _as_image(w: Writer, x: Operand) -> Operand:
-    """A signal is an image of one row."""
-    return x if len(x.shape) == 4 else w.reshape(x, (*x.shape[:2], 1, x.shape[2]))
+    return w.reshape(x, as_image(x.shape))
 
 
 def _check_ranks(x: Operand, weight: Operand) -> None:
@@ -90,8 +89,7 @@ def _conv(w: Writer, node: Node) -> Operand:
             )
         ]
     rule = Convolve(*_geometry(slides), node.get("group", 1))
-    y = w.emit(rule, _as_image(w, x), _as_image(w, weight), *[] if bias is None else [bias])
-    return w.reshape(y, (*y.shape[:2], *y.shape[-len(slides) :]))
+    return w.emit(rule, x, _as_image(w, weight), *[] if bias is None else [bias])
 
 
 def _transposed_slides(node: Node) -> list[tuple[_Slide, int]]:

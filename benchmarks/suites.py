@@ -1,0 +1,78 @@
+"""The groups of workloads, and the speed that each should have over its best peer."""
+
+import argparse
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import everyday
+import models
+import workloads
+from measure import Goal
+from workloads import Workload
+
+
+class Suite(NamedTuple):
+    name: str
+    title: str
+    makers: Callable[[argparse.Namespace], Iterable[Callable[[], Workload]]]
+    in_time: Goal | None
+    in_cycles: Goal | None = None
+    cores: tuple[str, ...] = ()  # that it applies to
+
+    def workloads(self, options: argparse.Namespace) -> Iterator[Workload]:
+        made = (make() for make in self.makers(options))
+        return (
+            each for each in made if not options.only or any(t in each.name for t in options.only)
+        )
+
+
+SUITES = [
+    Suite(
+        "audio",
+        "streaming models",
+        lambda o: models.suite(o.models, True),
+        Goal(3, 1.5),
+        Goal(3, 1.5),
+        ("A72",),
+    ),
+    Suite(
+        "vision",
+        "vision models",
+        lambda o: models.suite(o.models, False),
+        Goal(1.25, 1.1),
+        Goal(1.25, 1.1),
+        ("A72",),
+    ),
+    Suite("everyday", "everyday shapes", lambda o: everyday.suite(o.shift), Goal(1.2, 0.95)),
+    Suite(
+        "kernels",
+        "kernels",
+        lambda o: workloads.suite(o.shift),
+        Goal(1.5, 0.9),
+        Goal(1.4, 0.95),
+        ("A72", "A76", "A55"),
+    ),
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--suite", nargs="+", choices=[suite.name for suite in SUITES])
+    parser.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="the workloads with this in their name"
+    )
+    parser.add_argument("--shift", type=int, default=0, help="add this to the kernels' sizes")
+    parser.add_argument(
+        "--models", type=Path, metavar="FOLDER", help="of more ONNX files; see docs/performance.md"
+    )
+
+
+def chosen(options: argparse.Namespace) -> list[Suite]:
+    return [suite for suite in SUITES if suite.name in (options.suite or [suite.name])]
+
+
+def arguments(options: argparse.Namespace, suite: Suite) -> list[str]:
+    """For another process to run one suite in the same way."""
+    words = ["--suite", suite.name, "--shift", str(options.shift)]
+    words += ["--only", *options.only] if options.only else []
+    return words + (["--models", str(options.models.resolve())] if options.models else [])
