@@ -34,13 +34,19 @@ include_directories(native)
 add_compile_options(${NEONRPC_OPTIMIZE} -ffp-contract=off -fno-math-errno
   -Wall -Wextra $<$<BOOL:${NEONRPC_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # Interleave the math functions' independent vectors, but keep the product's loads in order:
-  # hoisting them spills its accumulators.
-  set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp PROPERTIES
-    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  # Loops of a few vectors must not become calls to memset.
+  add_compile_options(-fno-tree-loop-distribute-patterns)
+  # Interleave independent vectors. On NEON, do so for the in-order cores, which is no loss to the
+  # others, and leave loads unpaired.
+  set(ON_NEON $<STREQUAL:$<TARGET_PROPERTY:NAME>,_neon>)
+  set(INTERLEAVED -fschedule-insns -fsched-pressure
+    $<${ON_NEON}:-mtune=cortex-a55> $<${ON_NEON}:-fno-peephole2> $<${ON_NEON}:-frename-registers>)
+  set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp
+    native/kernels/interpolate.cpp PROPERTIES COMPILE_OPTIONS "${INTERLEAVED}")
+  # Keep the products' loads in order: hoisting them spills the accumulators.
   set_source_files_properties(native/kernels/gemm.cpp native/kernels/conv2d/depthwise.cpp
     native/kernels/conv2d/planar.cpp native/kernels/conv2d/planar_depthwise.cpp PROPERTIES
-    COMPILE_OPTIONS "-fno-schedule-insns")
+    COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 
 # What no instruction set changes is compiled once, and pybind11 is parsed once.

@@ -63,7 +63,7 @@ accuracy: ## Sweep every float32 through each function
 bench: ## Race the kernels and the transport against their peers
 	@scripts/bench_models.sh
 	@$(one_thread) $(call project,peers) benchmarks/kernels.py $(ARGS); kernels=$$?; \
-	  build/env/peers/bin/python benchmarks/transport.py && exit $$kernels
+	  build/env/peers/bin/python benchmarks/transport.py $(ARGS) && exit $$kernels
 
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@scripts/require.sh llvm-mca-19:llvm-19 cc:gcc

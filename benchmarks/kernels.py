@@ -9,12 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+import models
 import neonrpc
 import suites
 import workloads
 from measure import Targets, spare_everyone_page_faults, take_turns
 from neonrpc._display import describe, duration, table
 from neonrpc_server.backend import native
+from neonrpc_server.compiler.graph import Graph
+from neonrpc_server.program.builder import Builder
 from workloads import Workload
 
 LARGE = ("GRU T=50", "dense 256", "conv")  # these must gain from a second thread
@@ -97,6 +100,22 @@ def check_overhead(targets: Targets) -> None:
         targets.at_most(f"{workload.name}, over onnxruntime's time", ours / theirs, 1)
 
 
+def check_lanes(targets: Targets) -> None:
+    workload = models.silero_lanes(8)
+    ours, theirs = take_turns(workload.checked_runs(neonrpc.local(1))).values()
+    print(f"       {workload.name}: {duration(ours)} against {duration(theirs)}")
+    targets.at_least(f"{workload.name}, over onnxruntime's batch", theirs / ours, 1.5)
+
+
+def check_arenas(folder: Path | None, targets: Targets) -> None:
+    for path, options in models.described(folder):
+        description = neonrpc.Graph.from_onnx(path, **options)._part.fixed
+        if description and not description.states:
+            graph = Graph(Builder(1), description)
+            share = graph.compiled.program.memory_bytes / graph.least_arena
+            targets.at_most(f"the arena of {path.stem}, over the most that is alive", share, 1.5)
+
+
 def plot(speedups: dict[str, float], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -139,6 +158,8 @@ def main() -> int:
         plot(speedups, options.plot)
     if is_whole:
         check_overhead(targets)
+        check_lanes(targets)
+        check_arenas(options.models, targets)
         check_scaling(targets)
     return int(targets.missed > 0)
 

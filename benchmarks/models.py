@@ -29,6 +29,11 @@ def described(folder: Path | None) -> Iterator[tuple[Path, dict[str, Any]]]:
                 yield place / name, options
 
 
+def silero(batch: int = 1) -> tuple[Path, dict[str, Any]]:
+    path, options = next(each for each in described(None) if each[0].stem == "silero_vad")
+    return path, options | {"shapes": {"input": (batch, 576), "state": (2, batch, 128)}}
+
+
 def prepared(path: Path, options: dict[str, Any]) -> Any:
     """As suits onnxruntime: shapes fixed, and constants and weights not among the inputs."""
     import onnx
@@ -104,6 +109,19 @@ def whole(path: Path, options: dict[str, Any], **loading: Any) -> Workload:
     if not feedback:
         rivals["opencv"] = partial(peers.opencv, partial(_by_opencv, model, feeds))
     return Workload(path.stem, ours, rivals, warm_ups=20 if feedback else 0)
+
+
+def silero_lanes(lanes: int) -> Workload:
+    """The peer has them as a batch."""
+    (path, options), batched = silero(), prepared(*silero(lanes))
+    feeds = feeds_for(batched, options["state"])
+
+    def ours(device: neonrpc.Device) -> Run:
+        stream = device.load(neonrpc.Graph.from_onnx(path, **options)).stream(lanes=lanes)
+        return partial(stream.step, feeds["input"][:, None])
+
+    rival = partial(stepper, batched, options["state"], feeds)
+    return Workload(f"silero_vad on {lanes} lanes", ours, {"onnxruntime": rival})
 
 
 def suite(folder: Path | None, has_state: bool) -> list[Callable[[], Workload]]:

@@ -12,35 +12,18 @@ from typing import Any
 import grpc
 import numpy as np
 
+import models
 import peers
-from workloads import normal, onnx_resize
+from workloads import onnx_resize
 
-BINS, HIDDEN = 257, 256
 FRAME, RESIZED = (1080, 1920, 3), (396, 704)
 # The only change to gRPC's defaults, without which it refuses a large tensor.
 OPTIONS = [("grpc.max_receive_message_length", -1)]
-DENOISER = {
-    "first": normal(BINS, HIDDEN, scale=0.05),
-    "last": normal(HIDDEN, BINS, scale=0.05),
-    **dict(
-        zip(("W0", "R0", "W1", "R1"), normal(4, 1, 3 * HIDDEN, HIDDEN, scale=0.05), strict=True)
-    ),
-}
 
 
 @cache
-def _denoiser() -> Any:
-    gru = {"hidden_size": HIDDEN, "linear_before_reset": 1}
-    nodes: list[peers.Node] = [
-        ("MatMul", ["x", "first"], ["a"], {}),
-        ("Relu", ["a"], ["b"], {}),
-        ("GRU", ["b", "W0", "R0", "", "", "h0"], ["", "next0"], gru),
-        ("GRU", ["next0", "W1", "R1", "", "", "h1"], ["", "next1"], gru),
-        ("MatMul", ["next1", "last"], ["c"], {}),
-        ("Sigmoid", ["c"], ["y"], {}),
-    ]
-    feeds = {"x": normal(1, 1, BINS), "h0": normal(1, 1, HIDDEN), "h1": normal(1, 1, HIDDEN)}
-    return peers.onnx_session(nodes, feeds, DENOISER, ["y", "next0", "next1"])
+def _detector() -> Any:
+    return peers.session_for(models.prepared(*models.silero()))
 
 
 @cache
@@ -51,11 +34,11 @@ def _resizer() -> Any:
     )
 
 
-def denoise(request: bytes, context: Any) -> bytes:
-    """A frame and both states come in; the gains and both states go out."""
-    values = np.frombuffer(request, np.float32)[None, None]
-    feeds = {"x": values[..., :BINS], "h0": values[..., BINS:-HIDDEN], "h1": values[..., -HIDDEN:]}
-    return b"".join(output.tobytes() for output in _denoiser().run(None, feeds))
+def detect(request: bytes, context: Any) -> bytes:
+    """A frame and the state come in; the probability and the state go out."""
+    values = np.frombuffer(request, np.float32)
+    feeds = {"input": values[None, :576], "state": values[576:].reshape(2, 1, 128)}
+    return b"".join(output.tobytes() for output in _detector().run(None, feeds))
 
 
 def resize(request: bytes, context: Any) -> bytes:
@@ -67,12 +50,13 @@ def resize(request: bytes, context: Any) -> bytes:
 def main() -> None:
     methods: dict[str, Callable[[bytes, Any], bytes]] = {
         "Echo": lambda request, context: request,
-        "Denoise": denoise,
+        "Detect": detect,
         "Resize": resize,
     }
     handlers = {
         name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()
     }
+    handlers["Echoes"] = grpc.stream_stream_rpc_method_handler(lambda requests, context: requests)
     server = grpc.server(
         ThreadPoolExecutor(),
         [grpc.method_handlers_generic_handler("Plain", handlers)],

@@ -22,16 +22,20 @@ class Gather {
  public:
   static constexpr size_t kPerVector = simd::kBytes / sizeof(Lane);
 
-  // `sources` holds the element indices as [vector][tap][lane], for whole vectors.
-  Gather(std::vector<uint32_t> sources, size_t row_length) : sources_(std::move(sources)) {
+  // `sources` holds the element indices as [vector][tap][lane], for whole vectors. With
+  // `in_pairs`, entries 2i and 2i + 1 share their windows, and so their loads.
+  Gather(std::vector<uint32_t> sources, size_t row_length, bool in_pairs = false)
+      : sources_(std::move(sources)) {
     const size_t groups = sources_.size() / kPerGroup;
     windows_.resize(groups);
     size_t reach = 0;
     for (size_t group = 0; group < groups; ++group) {
       uint32_t low = UINT32_MAX, high = 0;
-      for (size_t i = 0; i < kPerGroup; ++i) {
-        low = std::min(low, sources_[group * kPerGroup + i]);
-        high = std::max(high, sources_[group * kPerGroup + i]);
+      for (size_t own : {group, group ^ (in_pairs * simd::kBytes / kGroup)}) {
+        for (size_t i = own * kPerGroup; i < (own + 1) * kPerGroup; ++i) {
+          low = std::min(low, sources_[i]);
+          high = std::max(high, sources_[i]);
+        }
       }
       windows_[group] = low * sizeof(Element);
       reach = std::max(reach, (high - low + 1) * sizeof(Element));
@@ -55,7 +59,10 @@ class Gather {
     sources_ = std::vector<uint32_t>();
   }
 
+  bool is_costly() const { return width_ == 0 || (width_ > 1 && kGroup == 16); }
+
   // Calls body(entry), where entry(i) is a function from a row's bytes to the vector of entry i.
+  // entry(i, j) is the same, through the windows that it shares with entry j.
   template <class Body>
   void dispatch(Body body) const {
     switch (width_) {
@@ -68,8 +75,9 @@ class Gather {
       case 4:
         return body(lookups<4>());
       default:
-        return body(
-            [sources = sources_.data()](size_t i) { return Scattered{sources + i * kPerVector}; });
+        return body([sources = sources_.data()](size_t i, auto...) {
+          return Scattered{sources + i * kPerVector};
+        });
     }
   }
 
@@ -98,8 +106,9 @@ class Gather {
   template <int kWidth>
   auto lookups() const {
     return [windows = windows_.data(), window_bytes = window_bytes_,
-            indices = reinterpret_cast<const uint8_t*>(indices_.data())](size_t i) {
-      return simd::Lookup<Element, kWidth>(windows + i * (simd::kBytes / kGroup),
+            indices = reinterpret_cast<const uint8_t*>(indices_.data())](size_t i, auto... other) {
+      const size_t owners[] = {other..., i};
+      return simd::Lookup<Element, kWidth>(windows + owners[0] * (simd::kBytes / kGroup),
                                            indices + i * simd::kBytes, window_bytes);
     };
   }

@@ -59,7 +59,8 @@ std::unique_ptr<Resizer<Pixel>> Resizer<Pixel>::make(const Context& context, con
       rounded.rules.fixed_point = true;
       return make_weighted<PillowSums, Pixel, Pixel>(context, rounded);
     }
-    if (tap_count(resize.horizontal, rules) == 2 && tap_count(resize.vertical, rules) <= 2) {
+    if (tap_count(resize.horizontal, rules) == 2 && tap_count(resize.vertical, rules) <= 2 &&
+        resize.channels <= 16) {
       return std::make_unique<HorizontalFirst<HorizontalBytes, VerticalBytes, Pixel>>(context,
                                                                                       resize);
     }
@@ -72,7 +73,7 @@ template class Resizer<uint8_t>;
 
 double Resize::table_bytes() const {
   const double across = tap_count(horizontal, rules), down = tap_count(vertical, rules);
-  return across * (9 * (out_row() + 64.0) + 8.0 * horizontal.out + 8) +
+  return across * (9 * (out_row() + 64.0) + 12.0 * horizontal.out + 8) +
          vertical.out * (8 * down + 28) + 8 * down +
          (rules.filter == Filter::kNearest ? 0 : 12.0 * vertical.in);
 }

@@ -76,6 +76,11 @@ inline I16 add_high_q7(I16 sum, U8 x) {
 }
 inline I16 multiply_q15(I16 a, I16 b) { return vqrdmulhq_s16(a, b); }
 
+inline F32 twice_low(F32 x) { return vzip1q_f32(x, x); }
+inline F32 twice_high(F32 x) { return vzip2q_f32(x, x); }
+inline F32 load_pairs(const float* row, const uint32_t* places) {
+  return vcombine_f32(vld1_f32(row + places[0]), vld1_f32(row + places[1]));
+}
 inline F32 evens(F32 low, F32 high) { return vuzp1q_f32(low, high); }
 inline F32 odds(F32 low, F32 high) { return vuzp2q_f32(low, high); }
 
@@ -130,21 +135,24 @@ F32 fma_factor(Factors factors, F32 b, F32 c) {
   return vfmaq_laneq_f32(c, b, factors, kIndex);
 }
 
-inline void load_vectors(const float*& from, F32 (&to)[4]) {
-  const float32x4x4_t loaded = vld1q_f32_x4(from);
+// One register at a time: a load of several holds an in-order core up until it has them all.
+[[gnu::always_inline]] inline void load_vectors(const float*& from, F32 (&to)[4]) {
 #pragma GCC unroll 4
-  for (size_t i = 0; i < 4; ++i) to[i] = loaded.val[i];
-  step(from, 16);
+  for (int i = 0; i < 4; ++i) {
+    asm("ldr %q0, %1" : "=w"(to[i]) : "m"(*reinterpret_cast<const float(*)[4]>(from + 4 * i)));
+  }
+  from += 16;
 }
 
 // FMA overwrites its addend, so a constant in a register would be copied for each use, on the
-// same pipes. One load makes two fresh ones, and naming x keeps that load beside its use.
+// same pipes. A load makes a fresh one, and naming x keeps that load beside its use.
 template <const auto& kCoefficients, size_t kLower>
 [[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {
   constexpr float a = kCoefficients[kLower + 1], b = kCoefficients[kLower];
   alignas(32) static constexpr F32 kPair[] = {{a, a, a, a}, {b, b, b, b}};
   F32 first, second;
-  asm("ldp %q0, %q1, [%2]" : "=w"(first), "=w"(second) : "r"(kPair), "w"(x));
+  asm("ldr %q0, [%1]" : "=w"(first) : "r"(kPair), "w"(x));
+  asm("ldr %q0, [%1, 16]" : "=w"(second) : "r"(kPair), "w"(x));
   return fma(fma(sum, x, first), x, second);
 }
 

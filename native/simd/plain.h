@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 namespace neonrpc::NEONRPC_ISA {
 
@@ -25,6 +26,25 @@ template <size_t kCount>
 template <const auto& kCoefficients, size_t kLower>
 [[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {
   return fma(fma(sum, x, splat(kCoefficients[kLower + 1])), x, splat(kCoefficients[kLower]));
+}
+
+template <size_t kFirst, size_t... kLane>
+F32 twice(F32 x, std::index_sequence<kLane...>) {
+  return F32{x[kFirst + kLane / 2]...};
+}
+using Lanes = std::make_index_sequence<sizeof(F32) / sizeof(float)>;
+inline F32 twice_low(F32 x) { return twice<0>(x, Lanes()); }
+inline F32 twice_high(F32 x) { return twice<Lanes::size() / 2>(x, Lanes()); }
+
+inline F32 load_pairs(const float* row, const uint32_t* places) {
+  F64 pairs{};
+#pragma GCC unroll 8
+  for (size_t i = 0; i < Lanes::size() / 2; ++i) {
+    double pair;
+    std::memcpy(&pair, row + places[i], sizeof pair);
+    pairs[i] = pair;
+  }
+  return F32(pairs);
 }
 
 inline F32 copy_sign(F32 x, F32 sign) { return F32(U32(x) | (U32(sign) & 0x80000000u)); }

@@ -15,6 +15,8 @@
 //   multiply_q15           a*b / 2^15, rounded half up
 //   larger                 the maximum of two numbers, and either operand if one is NaN
 //   evens, odds            those lanes of two vectors, taken as one run
+//   twice_low, twice_high  each lane of that half, twice over
+//   load_pairs             two neighbouring floats from each of kLanes / 2 places
 //   transpose              of a square of kLanes vectors
 //   Lookup<Element, w>     byte i is row[windows[i / kGroup] + indices[i]]; it reads each window
 //                          whole, which is w * kGroup bytes, or a row of kShortestRow or more
@@ -51,6 +53,13 @@ template <class Vector, class Element>
 NEONRPC_INLINE void store(Element* to, Vector value) {
   typedef Vector Unaligned __attribute__((aligned(1), may_alias));
   *reinterpret_cast<Unaligned*>(to) = value;
+}
+
+// Hides where a pointer came from, so that accesses near it share one register and no index.
+template <class Element>
+NEONRPC_INLINE Element* pinned(Element* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 // The ends of arrays go through these, so that no kernel touches memory past its operands.

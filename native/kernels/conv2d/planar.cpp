@@ -11,11 +11,36 @@ namespace {
 
 using namespace simd;
 
-constexpr size_t kVectors = kPanel / kLanes;
+constexpr size_t kVectors = kPanel / kLanes, kSpans = kTilePanels * kVectors;
 
 struct Terms {
-  const size_t *begin, *end;
+  const size_t *begin, *end;  // in bytes
   float ceiling;
+};
+
+// Brings the same span of each plane into the cache, a share at each of `steps` steps.
+class PlanePrefetcher {
+ public:
+  PlanePrefetcher(const float* start, size_t count, size_t planes, size_t stride, size_t steps)
+      : next_(start),
+        count_(count),
+        stride_(stride),
+        planes_(count > 0 ? planes : 0),
+        share_(divide_up(planes * count, steps)) {}
+
+  void step() {
+    for (size_t left = divide_up(share_, kLine); left > 0 && planes_ > 0; --left) {
+      __builtin_prefetch(next_ + done_, 0, 2);
+      if ((done_ += kLine) < count_) continue;
+      done_ = 0;
+      if (--planes_ > 0) next_ += stride_;
+    }
+  }
+
+ private:
+  static constexpr size_t kLine = kCacheLine / sizeof(float);
+  const float* next_;
+  size_t count_, stride_, planes_, share_, done_ = 0;
 };
 
 template <size_t kColumns>
@@ -41,7 +66,7 @@ NEONRPC_INLINE void store_row(const F32* sums, size_t count, float* out) {
   }
 }
 
-// Up to 16 neighbouring pixels.
+// Neighbouring pixels.
 struct Span {
   const float* x;
   float* out;
@@ -49,11 +74,16 @@ struct Span {
 };
 
 // Pixels lie along the vectors, and four output channels are the factors.
-[[gnu::noinline]] void run_to_planes(Terms terms, const Span (&spans)[kTilePanels],
-                                     const Matrix& weights, const float* bias, size_t plane) {
+[[gnu::noinline]] void run_to_planes(Terms terms, const Span (&spans)[kSpans],
+                                     const Matrix& weights, const float* bias, size_t plane,
+                                     PlanePrefetcher& upcoming) {
+  const float* x[kSpans];
+  NEONRPC_UNROLL
+  for (size_t v = 0; v < kSpans; ++v) x[v] = pinned(spans[v].x);
   for (size_t first = 0; first < weights.columns; first += 4) {
+    upcoming.step();
     const size_t rows = std::min<size_t>(weights.columns - first, 4);
-    F32 sums[4][kTilePanels * kVectors];
+    F32 sums[4][kSpans];
     NEONRPC_UNROLL
     for (size_t row = 0; row < 4; ++row) {
       const F32 start = splat(bias && row < rows ? bias[first + row] : 0);
@@ -62,23 +92,26 @@ struct Span {
     }
     const float* w = weights.data + first / kPanel * weights.panel_stride() + first % kPanel;
     for (const size_t* term = terms.begin; term != terms.end; ++term, w += kPanel) {
-      F32 b[kTilePanels * kVectors];
+      F32 b[kSpans];
       NEONRPC_UNROLL
-      for (size_t v = 0; v < kTilePanels * kVectors; ++v) {
-        b[v] = load(spans[v / kVectors].x + *term + v % kVectors * kLanes);
+      for (size_t v = 0; v < kSpans; ++v) {
+        b[v] = load(reinterpret_cast<const char*>(x[v]) + *term);
       }
       add_outer(sums, factors_at(w), b);
     }
     rectify_all(sums, terms.ceiling);
     NEONRPC_UNROLL
-    for (size_t row = 0; row < 4; ++row) {
-      if (row >= rows) break;
+    for (size_t v = 0; v < kSpans; ++v) {
+      float* out = spans[v].out + first * plane;
+      const size_t count = spans[v].count;
+      if (count == kLanes && rows == 4) {
+        NEONRPC_UNROLL
+        for (size_t row = 0; row < 4; ++row) store(out + row * plane, sums[row][v]);
+        continue;
+      }
       NEONRPC_UNROLL
-      for (size_t p = 0; p < kTilePanels; ++p) {
-        float* out = spans[p].out + (first + row) * plane;
-        spans[p].count == kPanel
-            ? store_row<kVectors>(sums[row] + p * kVectors, kPanel, out)
-            : store_row<kVectors>(sums[row] + p * kVectors, spans[p].count, out);
+      for (size_t row = 0; row < 4; ++row) {
+        if (row < rows) store_first(out + row * plane, sums[row][v], count);
       }
     }
   }
@@ -103,8 +136,10 @@ struct Span {
       for (const size_t* term = terms.begin; term != terms.end; ++term) {
         F32 b[kVectors];
         load_vectors(w, b);
+        const float* factors =
+            pinned(reinterpret_cast<const float*>(reinterpret_cast<const char*>(x) + *term));
         NEONRPC_UNROLL
-        for (size_t i = 0; i < kPixels; i += 4) add_outer(sums + i, factors_at(x + *term + i), b);
+        for (size_t i = 0; i < kPixels; i += 4) add_outer(sums + i, factors_at(factors + i), b);
       }
       rectify_all(sums, terms.ceiling);
       float* out = row.out + pixel * outputs + first;
@@ -129,7 +164,7 @@ Blocks blocks_of(const PlanarConv& conv) {
 }
 
 void run_block(const PlanarConv& conv, const ConvOperands& operands, Terms terms, size_t row_step,
-               const float* strip, const Block& block) {
+               const float* strip, const Block& block, PlanePrefetcher upcoming) {
   const Matrix weights = conv.weights(operands.weights);
   const size_t width = conv.windows.across.out, plane = conv.windows.down.out * width;
   const size_t corner = block.top * width + block.left, outputs = conv.outputs;
@@ -137,21 +172,22 @@ void run_block(const PlanarConv& conv, const ConvOperands& operands, Terms terms
   if (!conv.planar) {
     for (size_t y = 0; y < block.height; ++y) {
       float* out = operands.out + (corner + y * width) * outputs;
+      upcoming.step();
       run_to_pixels(terms, {strip + y * row_step, out, block.width}, weights, operands.bias);
       if (!is_finished) conv.activation(out, block.width * outputs);
     }
     return;
   }
   for (size_t y = 0, x = 0; y < block.height;) {
-    Span spans[kTilePanels];
+    Span spans[kSpans];
     for (Span& span : spans) {
       span = {strip, operands.out, 0};
       if (y == block.height) continue;
       span = {strip + y * row_step + x, operands.out + corner + y * width + x,
-              std::min(kPanel, block.width - x)};
-      if ((x += kPanel) >= block.width) x = 0, ++y;
+              std::min(kLanes, block.width - x)};
+      if ((x += kLanes) >= block.width) x = 0, ++y;
     }
-    run_to_planes(terms, spans, weights, operands.bias, plane);
+    run_to_planes(terms, spans, weights, operands.bias, plane, upcoming);
   }
   for (size_t i = 0; !is_finished && i < outputs * block.height; ++i) {
     conv.activation(operands.out + i / block.height * plane + corner + i % block.height * width,
@@ -173,7 +209,8 @@ void PlanarConv::run(const Context& context, const ConvOperands& operands, Scrat
   for (size_t tap = 0; tap < windows.taps(); ++tap) {
     const size_t place = tap / windows.across.taps * windows.down.dilation * strip.row() +
                          strip.column_of(tap % windows.across.taps);
-    for (size_t c = 0; c < windows.channels; ++c) *term++ = c * strip.plane() + place;
+    for (size_t c = 0; c < windows.channels; ++c)
+      *term++ = (c * strip.plane() + place) * sizeof(float);
   }
   const Terms terms{scratch.shared<size_t>(), term, activation.ceiling()};
   const size_t results = windows.down.out * windows.across.out * outputs;
@@ -187,7 +224,14 @@ void PlanarConv::run(const Context& context, const ConvOperands& operands, Scrat
     }
     ConvOperands own = operands;
     own.out += image * results;
-    run_block(*this, own, terms, windows.down.stride * strip.row(), scratch.of(worker), block);
+    const size_t tiles = divide_up(block.height * divide_up(block.width, kLanes), kSpans);
+    const size_t steps = planar ? tiles * divide_up(outputs, 4) : block.height;
+    const size_t next = task % blocks.size() + 1;
+    const auto [offset, count] =
+        next < blocks.size() ? strip.source_of(blocks[next]) : Strip::Source{};
+    run_block(*this, own, terms, windows.down.stride * strip.row(), scratch.of(worker), block,
+              {operands.x + image * windows.x.image + offset, count, windows.channels,
+               windows.x.channel, steps});
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "kernels/conv2d.h"
 #include "kernels/conv2d/strip.h"
+#include "runtime/prefetcher.h"
 #include "runtime/thread_pool.h"
 
 namespace neonrpc {
@@ -21,7 +22,8 @@ struct Channel {
 };
 
 template <size_t kTaps, size_t kStride>
-[[gnu::noinline]] void run_block(const Strip& strip, const Channel channel, const Block block) {
+[[gnu::noinline]] void run_block(const Strip& strip, const Channel channel, const Block block,
+                                 Prefetcher reads, Prefetcher writes) {
   F32 taps[kTaps * kTaps];
   _Pragma("GCC unroll 32") for (size_t i = 0; i < kTaps * kTaps; ++i) {
     taps[i] = splat(*channel.weights[i]);
@@ -29,12 +31,13 @@ template <size_t kTaps, size_t kStride>
   const size_t step = strip.row(), odd = kStride == 1 ? 0 : strip.column_of(1);
   for (size_t y = 0; y < block.height; y += kRows) {
     for (size_t x = 0; x < block.width; x += kLanes) {
+      if (x % kPanel == 0) reads.step(), writes.step();
       F32 sums[1][kRows];
       NEONRPC_UNROLL
       for (F32& sum : sums[0]) sum = splat(channel.bias);
       const float* row = channel.strip + y * kStride * step + x;
       NEONRPC_UNROLL
-      for (size_t i = 0; i < (kRows - 1) * kStride + kTaps; ++i, row += step) {
+      for (size_t i = 0; i < (kRows - 1) * kStride + kTaps; ++i, row = pinned(row + step)) {
         NEONRPC_UNROLL
         for (size_t tap = 0; tap < kTaps; ++tap) {
           const F32 value = load(row + tap % kStride * odd + tap / kStride);
@@ -81,15 +84,21 @@ void PlanarDepthwiseConv::run(const Context& context, const ConvOperands& operan
     for (size_t task = begin; task < end; ++task) {
       const size_t plane = task / count, c = plane % outputs;
       const Block block = blocks[task % count];
-      strip.fill(operands.x + plane / outputs * windows.x.image + c * windows.x.channel,
-                 {block.top, block.left, round_up(block.height, kRows), block.width},
+      const float* x = operands.x + plane / outputs * windows.x.image + c * windows.x.channel;
+      strip.fill(x, {block.top, block.left, round_up(block.height, kRows), block.width},
                  scratch.of(worker));
       const Rows<float> out{
           operands.out + (plane * windows.down.out + block.top) * width + block.left, width};
       const float bias = operands.bias ? operands.bias[c] : 0;
+      // What follows in memory is usually the next block, in this plane or the next.
+      const size_t steps = divide_up(block.height, kRows) * divide_up(block.width, kPanel);
+      const auto [offset, length] = strip.source_of(block);
+      const Prefetcher reads(x + offset + length, length * sizeof(float), steps);
+      const Prefetcher writes(out[block.height - 1] + block.width,
+                              block.height * block.width * sizeof(float), steps);
       path(strip,
            {scratch.of(worker), {operands.weights + c, outputs}, bias, activation.ceiling(), out},
-           block);
+           block, reads, writes);
       if (activation.is_identity() || activation.rectifies()) continue;
       for (size_t y = 0; y < block.height; ++y) activation(out[y], block.width);
     }

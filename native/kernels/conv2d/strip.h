@@ -32,16 +32,33 @@ class Strip {
     return column % across_.stride * length_ + column / across_.stride;
   }
 
+  // The part of a plane that a block reads, from its first float to its last.
+  struct Source {
+    size_t offset, count;
+  };
+  Source source_of(const Block& block) const {
+    const auto within = [](const Sweep& sweep, size_t output, size_t tap) {
+      return size_t(std::clamp<ptrdiff_t>(sweep.source(output, tap), 0, sweep.in - 1));
+    };
+    const size_t first = within(down_, block.top, 0) * source_row_ + within(across_, block.left, 0);
+    const size_t last = within(down_, block.top + block.height - 1, down_.taps - 1) * source_row_ +
+                        within(across_, block.left + block.width - 1, across_.taps - 1);
+    return {first, last + 1 - first};
+  }
+
   void fill(const float* plane, const Block& block, float* out) const {
     const ptrdiff_t left = across_.source(block.left, 0);
+    const size_t height = down_.in, source_row = source_row_, size = row_;
+    const bool splits = across_.stride == 2;
+    const Padded whole(left, size, across_.in);
     size_t y = down_.source(block.top, 0);
-    for (const float* end = out + rows(block.height) * row_; out != end; out += row_, ++y) {
-      if (y >= down_.in) {
-        simd::fill_floats(0, row_, out);
-      } else if (across_.stride == 1) {
-        copy_padded(plane + y * source_row_, left, row_, out);
+    for (const float* end = out + rows(block.height) * size; out != end; out += size, ++y) {
+      if (y >= height) {
+        simd::fill_floats(0, size, out);
+      } else if (splits) {
+        split_phases(plane + y * source_row, left, out);
       } else {
-        split_phases(plane + y * source_row_, left, out);
+        whole.copy(plane + y * source_row, out);
       }
     }
   }
@@ -49,29 +66,36 @@ class Strip {
  private:
   static size_t reach(const Sweep& sweep) { return (sweep.taps - 1) * sweep.dilation; }
 
-  // `count` is a whole number of vectors.
-  NEONRPC_INLINE void copy_padded(const float* row, ptrdiff_t left, ptrdiff_t count,
-                                  float* out) const {
-    constexpr ptrdiff_t kLanes = simd::kLanes;
-    const ptrdiff_t begin = std::clamp<ptrdiff_t>(-left, 0, count);
-    const ptrdiff_t end = std::clamp<ptrdiff_t>(ptrdiff_t(across_.in) - left, begin, count);
-    for (ptrdiff_t i = 0; i < begin; i += kLanes) simd::store(out + i, simd::F32{});
-    for (ptrdiff_t i = count; i > end; i -= kLanes) simd::store(out + i - kLanes, simd::F32{});
-    if (begin < end) simd::copy_floats(row + (left + begin), end - begin, out + begin);
-  }
+  // A whole number of vectors, from column `left` of a row that may be shorter on either side.
+  struct Padded {
+    ptrdiff_t left, count, begin, end;
+
+    Padded(ptrdiff_t left, ptrdiff_t count, ptrdiff_t width)
+        : left(left),
+          count(count),
+          begin(std::clamp<ptrdiff_t>(-left, 0, count)),
+          end(std::clamp(width - left, begin, count)) {}
+
+    NEONRPC_INLINE void copy(const float* row, float* out) const {
+      constexpr ptrdiff_t kLanes = simd::kLanes;
+      for (ptrdiff_t i = 0; i < begin; i += kLanes) simd::store(out + i, simd::F32{});
+      for (ptrdiff_t i = count; i > end; i -= kLanes) simd::store(out + i - kLanes, simd::F32{});
+      if (begin < end) simd::copy_floats(row + (left + begin), end - begin, out + begin);
+    }
+  };
 
   NEONRPC_INLINE void split_phases(const float* row, ptrdiff_t left, float* out) const {
     using namespace simd;
-    const size_t whole = across_.in < 2 * kLanes ? 0 : across_.in - 2 * kLanes + 1;
+    const size_t width = across_.in, whole = width < 2 * kLanes ? 0 : width - 2 * kLanes + 1;
     for (size_t i = 0, length = length_; i < length; i += kLanes, left += 2 * kLanes) {
-      float edge[2 * kLanes];
-      const float* pair = edge;
+      F32 low{}, high{};
       if (size_t(left) < whole) {
-        pair = row + left;
-      } else {
-        copy_padded(row, left, 2 * kLanes, edge);
+        low = load(row + left), high = load(row + left + kLanes);
+      } else if (left < ptrdiff_t(width)) {
+        float edge[2 * kLanes];
+        Padded(left, 2 * kLanes, width).copy(row, edge);
+        low = load(edge), high = load(edge + kLanes);
       }
-      const F32 low = load(pair), high = load(pair + kLanes);
       store(out + i, evens(low, high));
       store(out + length + i, odds(low, high));
     }

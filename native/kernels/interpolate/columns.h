@@ -30,14 +30,14 @@ auto spread_over_lanes(size_t pixels, size_t channels, size_t taps, Value value)
 }
 
 template <class Table>
-Table make_column_gather(const Resize& resize, const Taps& taps) {
+Table make_column_gather(const Resize& resize, const Taps& taps, bool in_pairs = false) {
   const auto source = [sources = taps.source.data(), channels = resize.channels](size_t entry,
                                                                                  size_t channel) {
     return uint32_t(sources[entry] * channels + channel);
   };
   return Table(spread_over_lanes<Table::kPerVector>(resize.horizontal.out, resize.channels,
                                                     taps.width, source),
-               resize.horizontal.in * resize.channels);
+               resize.horizontal.in * resize.channels, in_pairs);
 }
 
 }  // namespace neonrpc

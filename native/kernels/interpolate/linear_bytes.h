@@ -16,7 +16,7 @@ class HorizontalBytes {
   static constexpr size_t kRows = kGatherRows;
 
   HorizontalBytes(const Resize& resize, const Taps& taps)
-      : gather_(make_column_gather<Gather<uint8_t>>(resize, taps)),
+      : gather_(make_column_gather<Gather<uint8_t>>(resize, taps, true)),
         weights_(spread_over_lanes<simd::kBytes>(
             resize.horizontal.out, resize.channels, 1,
             [&](size_t pixel, size_t) { return to_q15(taps.weight[2 * pixel + 1]); })) {}
@@ -44,15 +44,21 @@ class HorizontalBytes {
     }
     const int16_t* weights = weights_.data();
     for (size_t i = 0, vectors = weights_.size() / kBytes; i < vectors; ++i) {
-      const auto left = entry(2 * i), right = entry(2 * i + 1);
+      const auto left = entry(2 * i), right = entry(2 * i + 1, 2 * i);
       const I16 low = load<I16>(weights + i * kBytes),
                 high = load<I16>(weights + i * kBytes + kBytes / 2);
+      // All the loads come before the stores, which might alias them, so the rows can interleave.
+      I16 sums[kGatherRows][2];
       NEONRPC_UNROLL
       for (int row = 0; row < kGatherRows; ++row) {
         const U8 a = left(in[row]), b = right(in[row]);
-        store(out[row] + i * kBytes, add_low_q7(rise(widen_low(a), widen_low(b), low), a));
-        store(out[row] + i * kBytes + kBytes / 2,
-              add_high_q7(rise(widen_high(a), widen_high(b), high), a));
+        sums[row][0] = add_low_q7(rise(widen_low(a), widen_low(b), low), a);
+        sums[row][1] = add_high_q7(rise(widen_high(a), widen_high(b), high), a);
+      }
+      NEONRPC_UNROLL
+      for (int row = 0; row < kGatherRows; ++row) {
+        store(out[row] + i * kBytes, sums[row][0]);
+        store(out[row] + i * kBytes + kBytes / 2, sums[row][1]);
       }
     }
   }

@@ -64,16 +64,64 @@ class HorizontalPass {
         gather_(make_column_gather<Gather<In, float>>(resize, taps)),
         weights_(spread_over_lanes<simd::kLanes>(
             resize.horizontal.out, resize.channels, taps_,
-            [&](size_t entry, size_t) { return Sums::weight(taps.weight[entry]); })) {}
+            [&](size_t entry, size_t) { return Sums::weight(taps.weight[entry]); })) {
+    // Wide lookups cost more than a load of each output's two neighbours does.
+    if (!kIsFloat || taps_ != 2 || resize.channels != 1 || !gather_.is_costly()) return;
+    for (size_t i = 0; i < count_; ++i) {
+      if (taps.source[2 * i + 1] == taps.source[2 * i] + 1) pairs_.push_back(taps.source[2 * i]);
+    }
+    if (pairs_.size() < count_) pairs_.clear();
+  }
 
   template <class Upcoming = NoPrefetcher>
   void operator()(const In* const (&rows)[kGatherRows], Out* const (&targets)[kGatherRows],
                   simd::F32*, const Upcoming& upcoming = {}) const {
+    if constexpr (kIsFloat) {
+      if (pairs_.size() >= simd::kLanes) return run_pairs(rows, targets, upcoming);
+    }
     gather_.dispatch([&](auto entry) { run(entry, rows, targets, upcoming); });
   }
 
  private:
   using Vector = typename Sums::Vector;
+
+  static constexpr bool kIsFloat = std::is_same_v<In, float> && std::is_same_v<Out, float>;
+
+  template <class Upcoming>
+  [[gnu::noinline]] void run_pairs(const float* const (&rows)[kRows],
+                                   float* const (&targets)[kRows], Upcoming upcoming) const {
+    using namespace simd;
+    const float* in[kRows];
+    float* out[kRows];
+    NEONRPC_UNROLL
+    for (size_t row = 0; row < kRows; ++row) in[row] = rows[row], out[row] = targets[row];
+    const float* weights = weights_.data();
+    const auto vector = [&](const uint32_t* sources, size_t i,
+                            auto write) __attribute__((always_inline)) {
+      uint32_t places[kLanes];
+      NEONRPC_UNROLL
+      for (size_t lane = 0; lane < kLanes; ++lane) places[lane] = sources[lane];
+      const F32 left = load(weights + 2 * i), right = load(weights + 2 * i + kLanes);
+      F32 results[kRows];
+      NEONRPC_UNROLL
+      for (size_t row = 0; row < kRows; ++row) {
+        const F32 low = load_pairs(in[row], places),
+                  high = load_pairs(in[row], places + kLanes / 2);
+        results[row] = fma(odds(low, high), right, evens(low, high) * left);
+      }
+      NEONRPC_UNROLL
+      for (size_t row = 0; row < kRows; ++row) write(out[row] + i, results[row]);
+    };
+    const size_t rest = count_ % kLanes, whole = count_ - rest;
+    const uint32_t* sources = pairs_.data();
+    for (size_t i = 0; i < whole; i += kLanes) {
+      upcoming.step();
+      vector(sources + i, i, [](float* to, F32 sum) { store(to, sum); });
+    }
+    uint32_t last[kLanes] = {};
+    std::copy_n(sources + whole, rest, last);
+    if (rest > 0) vector(last, whole, [=](float* to, F32 sum) { store_first(to, sum, rest); });
+  }
 
   static Vector sample(simd::U8 picked) {
     if constexpr (sizeof(In) == 1) return Sums::from_levels(simd::I32(picked) & 0xff);
@@ -111,7 +159,7 @@ class HorizontalPass {
         Samples<Sums>::write(out[row] + index * simd::kLanes, sums[row], count);
     };
     const size_t whole = count_ / simd::kLanes, rest = count_ % simd::kLanes, taps = taps_;
-    if (std::is_same_v<In, float> && std::is_same_v<Out, float> && taps == 2) {
+    if (kIsFloat && taps == 2) {
       Upcoming prefetcher = upcoming;
       for (size_t i = 0; i < whole; ++i) {
         prefetcher.step();
@@ -126,6 +174,7 @@ class HorizontalPass {
   size_t count_, taps_;
   Gather<In, float> gather_;
   std::vector<typename Sums::Weight> weights_;
+  std::vector<uint32_t> pairs_;  // each output's left neighbour, if pairs are loaded
 };
 
 // out = the sum of weights[t] * row(t)

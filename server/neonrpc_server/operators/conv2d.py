@@ -21,6 +21,7 @@ from .elementwise import activation
 from .layer import Layer, Link
 from .windows import CHANNELS_LAST, channels_last, windows
 
+_PLANAR_WEIGHTS = 80_000  # floats; the kernel for planes reads them all for every few pixels
 _DIRECT = 0  # in place of a tile size
 
 
@@ -133,7 +134,7 @@ def _reads_planes(x: Tensor, weights: Filter, shape: Shape, planar: bool) -> boo
         is_square = kernel in ((3, 3), (5, 5)) and len(set(rule.stride)) == 1
         return stays_planar and is_square and rule.dilation == (1, 1) and shape[1] == channels
     return rule.groups == 1 and (
-        channels <= 4 or (stays_planar and min(channels, shape[1]) <= 48 and channels <= 512)
+        channels <= 4 or (stays_planar and weights.data.size <= _PLANAR_WEIGHTS and channels <= 512)
     )
 
 
