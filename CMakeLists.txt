@@ -44,9 +44,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp
     native/kernels/interpolate.cpp PROPERTIES COMPILE_OPTIONS "${INTERLEAVED}")
   # Keep the products' loads in order: hoisting them spills the accumulators.
-  set_source_files_properties(native/kernels/gemm.cpp native/kernels/conv2d/depthwise.cpp
-    native/kernels/conv2d/planar.cpp native/kernels/conv2d/planar_depthwise.cpp PROPERTIES
-    COMPILE_OPTIONS -fno-schedule-insns)
+  set_source_files_properties(native/kernels/gemm.cpp native/kernels/gemm_bytes.cpp
+    native/kernels/conv2d/depthwise.cpp native/kernels/conv2d/planar.cpp
+    native/kernels/conv2d/planar_depthwise.cpp PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 
 # What no instruction set changes is compiled once, and pybind11 is parsed once.
@@ -62,7 +62,7 @@ target_link_libraries(common PRIVATE pybind11::module)
 
 file(GLOB_RECURSE KERNELS CONFIGURE_DEPENDS native/kernels/*.cpp)
 set(FLAGS_neon $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8-a>)
-set(FLAGS_avx2 -mavx2 -mfma)
+set(FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw)
 set(FLAGS_portable -O1)
 

@@ -62,8 +62,9 @@ accuracy: ## Sweep every float32 through each function
 
 bench: ## Race the kernels and the transport against their peers
 	@scripts/bench_models.sh
-	@$(one_thread) $(call project,peers) benchmarks/kernels.py $(ARGS); kernels=$$?; \
-	  build/env/peers/bin/python benchmarks/transport.py $(ARGS) && exit $$kernels
+	@scripts/environment.sh peers --project
+	@$(one_thread) for part in kernels precision transport; do \
+	  build/env/peers/bin/python benchmarks/$$part.py $(ARGS) || status=1; done; exit $${status:-0}
 
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@scripts/require.sh llvm-mca-19:llvm-19 cc:gcc

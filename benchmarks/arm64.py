@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build/arm64"
 PLUGIN = BUILD / "trace_instructions.so"
 KEPT = HERE / "instruction_counts.json"
-PEERS = ("onnxruntime", "xnnpack", "opencv", "ncnn", "numpy")
+PEERS = ("onnxruntime", "onnxruntime-float-conv", "xnnpack", "opencv", "ncnn", "numpy")
 HOPELESS = 4  # a peer with this many times the leanest's instructions is not modelled
 
 
@@ -78,21 +78,29 @@ def costs(libraries: dict[str, Trace]) -> dict[str, dict[str, float]]:
     }
 
 
-def compare(suite: suites.Suite, options: argparse.Namespace, targets: Targets) -> None:
-    traces = trace([*suites.arguments(options, suite), "--peers", *PEERS])
+def modelled_costs(arguments: list[str], cpu: str) -> dict[str, dict[str, dict[str, float]]]:
+    traces = trace([*arguments, "--peers", *PEERS], cpu)
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        modelled = dict(zip(traces, threads.map(costs, traces.values()), strict=True))
+        return dict(zip(traces, threads.map(costs, traces.values()), strict=True))
+
+
+def compare(suite: suites.Suite, options: argparse.Namespace, targets: Targets) -> None:
+    modelled = modelled_costs(suites.arguments(options, suite), "cortex-a72")
+    newer = modelled
+    if suite.name == "int8":  # everyone runs other code where there is a dot product
+        newer = modelled_costs(suites.arguments(options, suite), "cortex-a76")
     measures, rows = ["instructions", *CORES], []
     ratios: dict[str, list[float]] = {measure: [] for measure in measures}
     for workload, libraries in modelled.items():
-        ours = libraries.pop("neonrpc")
         for measure in measures:
-            ratios[measure].append(
-                min(peer[measure] for peer in libraries.values()) / ours[measure]
-            )
+            traced = newer[workload] if measure in ("A76", "A55") else libraries
+            figures = {name: own[measure] for name, own in traced.items()}
+            cost = figures.pop("neonrpc")
+            ratios[measure].append(min(figures.values()) / cost)
+        ours = libraries.pop("neonrpc")
         best = min(libraries, key=lambda name: libraries[name]["A72"])
-        figures = (f"{ratios[measure][-1]:.2f}x" for measure in measures)
-        rows.append((workload, f"{ours['A72'] / 1000:,.0f}", best, *figures))
+        cells = (f"{ratios[measure][-1]:.2f}x" for measure in measures)
+        rows.append((workload, f"{ours['A72'] / 1000:,.0f}", best, *cells))
     if not rows:
         return
     print(table((suite.title, "A72 kilocycles", "best peer there", *measures), rows))
@@ -115,7 +123,7 @@ def main() -> int:
     if options.shift or options.only or options.suite:
         return int(targets.missed > 0)
     check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
-    traces = trace(["--suite", "kernels", "everyday"])
+    traces = trace(["--suite", "kernels", "everyday", "int8"])
     own = {workload: libraries["neonrpc"].instructions for workload, libraries in traces.items()}
     if options.keep:
         KEPT.write_text(json.dumps(own, indent=2) + "\n")

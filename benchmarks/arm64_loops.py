@@ -8,12 +8,16 @@ from pathlib import Path
 from measure import Targets
 from neonrpc._display import table
 
-GEMM = r"TileSums<5, 1, false, 4>::multiply"
+GEMM = r"TileSums<float, 5, 1, false, 4>::multiply"
 HOT = {
     "product, 5 rows": GEMM,
-    "product, 4 rows": r"TileSums<4, 1, false, 4>::multiply",
-    "product, 2 rows": r"TileSums<2, 2, false, 4>::multiply",
-    "product, 1 row": r"TileSums<1, 4, false, 4>::multiply",
+    "product, 4 rows": r"TileSums<float, 4, 1, false, 4>::multiply",
+    "product, 2 rows": r"TileSums<float, 2, 2, false, 4>::multiply",
+    "product, 1 row": r"TileSums<float, 1, 4, false, 4>::multiply",
+    "float16, 1 row": r"TileSums<unsigned short, 1, 4, false, 4>::multiply",
+    "int8, 1 row": r"multiply_tile<neonrpc::neon::ByteDots, 1>",
+    "int8, 2 rows": r"multiply_tile<neonrpc::neon::ByteDots, 2>",
+    "int8 by dot product, 4 rows": r"multiply_tile<neonrpc::neon::FastestByteDots, 4>",
     **{
         name.lower(): rf"run_common<neonrpc::math::{name},"
         for name in ("Exp", "Log", "Sigmoid", "Pow")

@@ -149,7 +149,8 @@ def main() -> int:
     is_whole = not (options.only or options.shift or options.suite)
     for suite in suites.chosen(options):
         if chosen := list(suite.workloads(options)):
-            speedups |= (own := race(suite.title, chosen, peak))
+            own = race(suite.title, chosen, peak)
+            speedups |= {name + ", int8" * (suite.name == "int8"): x for name, x in own.items()}
             targets.speed_ups(suite.title, own.values(), suite.in_time)
             if is_whole:
                 check_threads(suite.name, chosen, targets)

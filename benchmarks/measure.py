@@ -39,7 +39,7 @@ class Goal(NamedTuple):
     """For speed-ups over the best peer."""
 
     mean: float
-    least: float
+    least: float | None = None
 
 
 class Targets:
@@ -56,7 +56,8 @@ class Targets:
         mean, least = statistics.geometric_mean(ratios), min(ratios)
         if goal:
             self.at_least(f"{what}: geometric mean", mean, goal.mean)
-            self.at_least(f"{what}: least", least, goal.least)
+            if goal.least:
+                self.at_least(f"{what}: least", least, goal.least)
         else:
             print(f"       {what}: geometric mean {mean:.3g}, least {least:.3g}")
 

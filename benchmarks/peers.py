@@ -16,7 +16,7 @@ Run = Callable[[], Any]
 Node = tuple[str, list[str], list[str], dict[str, Any]]  # operator, inputs, outputs, attributes
 
 
-def onnx_session(
+def onnx_model(
     nodes: list[Node], feeds: dict[str, Array], stored: dict[str, Array], outputs: list[str]
 ) -> Any:
     from onnx import helper, numpy_helper
@@ -35,7 +35,7 @@ def onnx_session(
         [numpy_helper.from_array(array, name) for name, array in stored.items()],
     )
     opsets = [helper.make_opsetid("", 18)]
-    return session_for(helper.make_model(graph, opset_imports=opsets, ir_version=9))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
 def session_for(model: Any) -> Any:
@@ -49,7 +49,7 @@ def session_for(model: Any) -> Any:
 
 def onnxruntime(nodes: list[Node], feeds: dict[str, Array], **stored: Array) -> Run:
     outputs = nodes[-1][2]
-    run = onnx_session(nodes, feeds, stored, outputs).run
+    run = session_for(onnx_model(nodes, feeds, stored, outputs)).run
     return lambda: run(outputs, feeds)[0]
 
 

@@ -29,8 +29,10 @@ def _detector() -> Any:
 @cache
 def _resizer() -> Any:
     feeds = {"x": np.zeros((1, *FRAME), np.uint8)}
-    return peers.onnx_session(
-        [onnx_resize("bilinear")], feeds, {"sizes": np.array([1, *RESIZED, 3])}, ["y"]
+    return peers.session_for(
+        peers.onnx_model(
+            [onnx_resize("bilinear")], feeds, {"sizes": np.array([1, *RESIZED, 3])}, ["y"]
+        )
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import everyday
 import models
+import quantised
 import workloads
 from measure import Goal
 from workloads import Workload
@@ -51,6 +52,14 @@ SUITES = [
         lambda o: workloads.suite(o.shift),
         Goal(1.5, 0.9),
         Goal(1.4, 0.95),
+        ("A72", "A76", "A55"),
+    ),
+    Suite(
+        "int8",
+        "int8 weights",
+        lambda o: quantised.suite(o.models, o.shift),
+        Goal(1.1),
+        Goal(1.1),
         ("A72", "A76", "A55"),
     ),
 ]

@@ -12,9 +12,15 @@ from neonrpc._contract.tensors import Array, Shape
 from peers import Run
 
 
+class Bytes(NamedTuple):
+    """Weights [out, in], to be stored as int8 with a scale for each output."""
+
+    weight: Array
+
+
 class Operator(NamedTuple):
     name: str  # as in LiteRT's schema
-    inputs: Sequence[Array | int]  # a constant, or 0 for x, 1 for the first's result, and so on
+    inputs: Sequence[Array | Bytes | int]  # a constant, or 0 for x, 1 for the first's result...
     shape: Shape
     options: tuple[str, dict[str, Any]] | None = None
 
@@ -31,7 +37,14 @@ def _serialized(x: Array, operators: Sequence[Operator]) -> bytes:
     shapes = [x.shape, *(operator.shape for operator in operators)]
     tensors, buffers = [made("Tensor", shape=shape) for shape in shapes], [made("Buffer")]
 
-    def constant(array: Array) -> int:
+    def constant(array: Array | Bytes) -> int:
+        if isinstance(array, Bytes):
+            scales = np.abs(array.weight).max(1) / 127
+            index = constant(np.rint(array.weight / scales[:, None]).astype(np.int8))
+            tensors[index].quantization = made(
+                "QuantizationParameters", scale=scales, zeroPoint=np.zeros(len(scales), np.int64)
+            )
+            return index
         buffers.append(made("Buffer", data=np.frombuffer(array.tobytes(), np.uint8)))
         kind = getattr(schema.TensorType, array.dtype.name.upper())
         tensors.append(made("Tensor", shape=array.shape, type=kind, buffer=len(buffers) - 1))
@@ -99,7 +112,11 @@ def convolution(x: Array, weight: Array, bias: Array, stride: int, groups: int) 
     )
 
 
-def dense(source: int, weight: Array, rows: int, bias: Array | None = None) -> Operator:
+def dense(
+    source: int, weight: Array, rows: int, bias: Array | None = None, as_bytes: bool = False
+) -> Operator:
     """The weight is [out, in]."""
-    inputs: list[Array | int] = [source, weight, -1 if bias is None else bias]
-    return Operator("FULLY_CONNECTED", inputs, (rows, len(weight)), ("FullyConnectedOptions", {}))
+    stored = Bytes(weight) if as_bytes else weight
+    inputs: list[Array | Bytes | int] = [source, stored, -1 if bias is None else bias]
+    options = "FullyConnectedOptions", {"asymmetricQuantizeInputs": as_bytes}
+    return Operator("FULLY_CONNECTED", inputs, (rows, len(weight)), options)

@@ -5,4 +5,6 @@ home=$(dirname "$(realpath "$0")")/../build/arm64
 export QEMU_CPU=${QEMU_CPU:-cortex-a72} OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0
 export PYTHONPATH=$home/${ARM64_BUILD:-release}/site:$home/packages${ARM64_PATH:+:$ARM64_PATH}
 unset OPENBLAS_CORETYPE
-exec qemu-aarch64 -L "$home/root" "$home/root/usr/bin/python3" "$@"
+root=$home/root
+[ ! -d "$root-$QEMU_CPU" ] || root=$root-$QEMU_CPU
+exec qemu-aarch64 -L "$root" "$home/root/usr/bin/python3" "$@"

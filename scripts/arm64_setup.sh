@@ -11,12 +11,17 @@ python -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' ||
 
 home=build/arm64
 scripts/debian_root.sh $home/root arm64 extract python3,libpython3-dev,libstdc++6
-# onnxruntime crashes on import unless it sees an ARM processor here.
-mkdir -p $home/root/proc
-for core in $(seq 0 $(($(nproc --all) - 1))); do
-  printf 'processor\t: %s\nFeatures\t: fp asimd crc32 cpuid\nCPU implementer\t: 0x41\n' "$core"
-  printf 'CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd08\nCPU revision\t: 3\n\n'
-done >$home/root/proc/cpuinfo
+# onnxruntime crashes on import unless it sees an ARM processor here, and peers choose kernels by it.
+describe() {
+  mkdir -p "$1/proc"
+  for core in $(seq 0 $(($(nproc --all) - 1))); do
+    printf 'processor\t: %s\nFeatures\t: fp asimd crc32 cpuid%s\nCPU implementer\t: 0x41\n' "$core" "${3:-}"
+    printf 'CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: %s\nCPU revision\t: 3\n\n' "$2"
+  done >"$1/proc/cpuinfo"
+}
+describe $home/root 0xd08
+describe $home/root-cortex-a76 0xd0b " atomics fphp asimdhp asimdrdm asimddp"
+ln -sf ../root/{etc,lib,usr} $home/root-cortex-a76
 
 wanted=$(cat requirements/{arm64,image}.txt)
 if [ "$wanted" != "$(cat $home/packages/installed 2>/dev/null)" ]; then

@@ -34,11 +34,14 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         return self._transport.info(self._settings)
 
     def load(self, layer: Layer, *, name: str | None = None, precision: str = "float32") -> Model:
-        """Keep a layer, a chain or a graph on the device, packed for its kernels."""
+        """Keep a layer, a chain or a graph on the device, packed for its kernels.
+
+        `name` labels its metrics. With a `precision` of "float16" or "int8", the device stores
+        large weight matrices smaller; inputs, results and state stay float32.
+        """
         if not isinstance(layer, Layer):
             raise refuse("layer", type(layer), "a neonrpc layer, such as Graph.from_onnx(...)")
-        options.choice("precision", precision, ("float32",))
-        return Model(self._transport, self._settings, layer, name)
+        return Model(self._transport, self._settings, layer, name, precision)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         """The same connection with another timeout, in seconds."""

@@ -25,4 +25,6 @@ def duration(seconds: float) -> str:
 def describe(info: Info) -> str:
     threads = f"{info.threads} thread{'s' * (info.threads != 1)}"
     machine = f"{info.cpu}, {info.machine}"
-    return f"neonrpc {info.version} on {machine}: back end {info.backend}, {threads}"
+    extras = ", ".join(name for name in info.cpu_features if name != info.backend)
+    backend = f"{info.backend} with {extras}" if extras else info.backend
+    return f"neonrpc {info.version} on {machine}: back end {backend}, {threads}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import _options as options
 from ._contract.errors import LimitExceeded, refuse
-from ._contract.layers import Recurrent
+from ._contract.layers import PRECISIONS, Recurrent
 from ._contract.requests import MAX_LENGTHS, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
@@ -43,14 +43,20 @@ class Model:
     """What `Device.load` returns. If the server drops it, the next call sends it again."""
 
     def __init__(
-        self, transport: Transport, settings: Settings, layer: Layer, name: str | None
+        self,
+        transport: Transport,
+        settings: Settings,
+        layer: Layer,
+        name: str | None,
+        precision: str,
     ) -> None:
         self._transport, self._settings = transport, settings
         self._name = _name(layer, name)
         self._ports, self._layout = Ports(layer), StateLayout(layer)
         self._is_recurrent = any(isinstance(part, Recurrent) for part in layer._parts)
         self._is_plain = not any(isinstance(part, GraphPart) for part in layer._parts)
-        self._residents = Residents(transport, settings, layer._parts)
+        self._precision = options.choice("precision", precision, PRECISIONS)
+        self._residents = Residents(transport, settings, layer._parts, self._precision)
 
     def __call__(self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None) -> Any:
         """Return y, or (y, state) if the model has state.

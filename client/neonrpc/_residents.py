@@ -16,7 +16,10 @@ _KEPT_SHAPES = 8
 
 
 class Residents:
-    def __init__(self, transport: Transport, settings: Settings, parts: Sequence[Part]) -> None:
+    def __init__(
+        self, transport: Transport, settings: Settings, parts: Sequence[Part], precision: str
+    ) -> None:
+        self._precision = precision
         self._transport, self._settings, self._parts = transport, settings, parts
         self._lock = threading.Lock()
         self._recent: dict[object, ModelTransport] = {}  # least recently used first
@@ -45,13 +48,16 @@ class Residents:
                 described.append(part.fixed or part.describe(self._after(described, shapes)))
             else:
                 described.append(part)
-        return self._transport.load(self._settings, layers.Model(tuple(described), lanes))
+        model = layers.Model(tuple(described), lanes, self._precision)
+        return self._transport.load(self._settings, model)
 
     def _after(self, before: Sequence[layers.Layer], shapes: Sequence[Shape]) -> Sequence[Shape]:
         """The rules of the layers' shapes are the device's, so it is asked to run them."""
         if not before:
             return shapes
-        start = self._transport.load(self._settings, layers.Model(tuple(before)))
+        start = self._transport.load(
+            self._settings, layers.Model(tuple(before), 0, self._precision)
+        )
         return [start.run(self._settings, Run(np.zeros(shapes[0], np.uint8)))[0].shape]
 
     def close(self) -> None:

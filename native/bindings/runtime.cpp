@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "graph/step.h"
 #include "kernels/peak.h"
 
 namespace neonrpc::bindings {
@@ -17,12 +18,14 @@ bool cpu_runs([[maybe_unused]] std::string_view isa) {
 
 void bind_runtime(py::module_& module) {
   module.def("cpu_runs", cpu_runs);
+  module.def("has_dot_product", has_dot_product);
 
   module.def("set_processor", [](size_t first_cache, size_t second_cache, double waking_work) {
     processor = {first_cache, second_cache, waking_work};
   });
 
   py::register_local_exception<Cancelled>(module, "Cancelled");
+  py::register_local_exception<BeyondRange>(module, "BeyondRange");
   py::class_<Context>(module, "Context", py::module_local())
       .def(py::init<size_t>())
       .def(py::init<size_t, double>())

@@ -46,7 +46,8 @@ ResizeRules make_rules(std::string_view mode, std::string_view coordinates,
 
 Cell make_cell(std::string_view kind, bool reverse, bool couples_gates, size_t steps, size_t batch,
                size_t inputs, size_t size, size_t outputs, float cell_clip, Activation limit,
-               Activation gate, Activation candidate, Activation output) {
+               Activation gate, Activation candidate, Activation output,
+               std::array<Precision, 3> precisions) {
   return {named<CellKind>(kind, {"gru_reset_before", "gru_reset_after", "lstm"}),
           reverse,
           couples_gates,
@@ -58,7 +59,8 @@ Cell make_cell(std::string_view kind, bool reverse, bool couples_gates, size_t s
           cell_clip,
           {gate, limit},
           {candidate, limit},
-          output};
+          output,
+          precisions};
 }
 
 void bind_descriptions(py::module_& module) {
@@ -67,6 +69,10 @@ void bind_descriptions(py::module_& module) {
       .def(py::init([](std::string_view name, float alpha, float beta) {
         return Activation(name, {alpha, beta});
       }));
+  py::enum_<Precision>(module, "Precision", py::module_local())
+      .value("float32", Precision::kFloat32)
+      .value("float16", Precision::kFloat16)
+      .value("int8", Precision::kInt8);
   py::class_<Instruction>(module, "Instruction", py::module_local())
       .def(py::init(&make_instruction));
   py::class_<ResizeRules>(module, "ResizeRules", py::module_local()).def(py::init(&make_rules));
@@ -99,7 +105,11 @@ void bind_steps(py::module_& module) {
     return reduce_step(named<Reduction>(kind, {"sum", "mean", "maximum", "minimum"}), outer, length,
                        inner);
   });
+  module.def("packed_floats", [](size_t depth, size_t columns, Precision precision) {
+    return Matrix{nullptr, depth, columns, true, precision}.floats();
+  });
   module.def("pack_step", pack_step);
+  module.def("narrow_step", narrow_step);
   module.def("product_step", product_step);
   module.def("direct_conv_step", direct_conv_step);
   module.def("depthwise_conv_step", depthwise_conv_step);

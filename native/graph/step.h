@@ -20,6 +20,11 @@ inline void require(bool condition, const char* what) {
   if (!condition) throw std::logic_error(what);
 }
 
+// The one fault of the user's that shows only in the data.
+struct BeyondRange : std::range_error {
+  using std::range_error::range_error;
+};
+
 // The addresses of a step's inputs, and then of its outputs.
 struct Operands {
   void* const* addresses;

@@ -2,6 +2,8 @@
 // count elements, and no output is empty.
 #pragma once
 
+#include <string>
+
 #include "graph/step.h"
 #include "kernels/conv2d.h"
 #include "kernels/formula.h"
@@ -30,18 +32,22 @@ SharedStep reduce_step(Reduction kind, size_t outer, size_t length, size_t inner
 
 // matrices, packed. The shape is [matrices, depth, columns].
 SharedStep pack_step(const Shape& shape, const Shape& strides);
+// The same to a lower precision. A weight that it cannot hold throws BeyondRange(refusal).
+SharedStep narrow_step(const Shape& shape, const Shape& strides, Precision precision,
+                       const std::string& refusal);
 // x, weights, [bias], [residual], out. x is [matrices, rows, depth], and each has its own weights.
 SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
-                        Activation activation);
+                        Precision precision, Activation activation);
 
 // x, weights, [bias], [residual], out
-SharedStep direct_conv_step(const Convolution& conv);
+SharedStep direct_conv_step(const Convolution& conv, Precision precision);
 SharedStep depthwise_conv_step(const Convolution& conv);
 SharedStep planar_conv_step(const Convolution& conv);
 SharedStep planar_depthwise_conv_step(const Convolution& conv);
 SharedStep winograd_conv_step(const Convolution& conv, size_t tile, size_t threads);
 // x, the first's weights, [its bias], the second's weights, [its bias], [residual], out
-SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise);
+SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise,
+                               Precision precision);
 // weights, out
 SharedStep winograd_weights_step(const WinogradWeights& shape);
 SharedStep winograd_pack_step(size_t tile, size_t inputs, size_t outputs);

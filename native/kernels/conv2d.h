@@ -31,13 +31,15 @@ struct DepthwiseConv : Convolution {
 
 // Patches times weights: a packed matrix for each group, whose depth is [row, column, channel].
 struct DirectConv : Convolution {
+  Precision precision = Precision::kFloat32;
+
   Matrix weights(const float* data = nullptr) const;
   ScratchSize scratch_size() const;
   void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
 };
 
-// The same weights, on an x that has 1 as its `pixel` stride in place of its `channel` stride.
-// There is one group and no residual, and strides are 1 or 2.
+// The same weights in float32, on an x that has 1 as its `pixel` stride in place of its `channel`
+// stride. There is one group and no residual, and strides are 1 or 2.
 struct PlanarConv : DirectConv {
   ScratchSize scratch_size() const;
   void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;

@@ -26,21 +26,22 @@ struct TileKernels {
   TileKernel by_panels[kMostPanels], by_vectors[kPanelVectors];  // each less one
 };
 
-template <size_t kRows, size_t... kPanels, size_t... kVectors>
+template <class Weight, size_t kRows, size_t... kPanels, size_t... kVectors>
 constexpr TileKernels kernels_by_width(std::index_sequence<kPanels...>,
                                        std::index_sequence<kVectors...>) {
-  return {{TileSums<kRows, kPanels + 1>::multiply...},
-          {TileSums<kRows, 1, true, kVectors + 1>::multiply...}};
+  return {{TileSums<Weight, kRows, kPanels + 1>::multiply...},
+          {TileSums<Weight, kRows, 1, true, kVectors + 1>::multiply...}};
 }
 
-template <size_t... kIndex>
+template <class Weight, size_t... kIndex>
 constexpr std::array<TileKernels, kNarrowTileRows> kernels_by_rows(std::index_sequence<kIndex...>) {
-  return {kernels_by_width<kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>(),
-                                       std::make_index_sequence<kPanelVectors>())...};
+  return {kernels_by_width<Weight, kIndex + 1>(std::make_index_sequence<panels_for(kIndex + 1)>(),
+                                               std::make_index_sequence<kPanelVectors>())...};
 }
 
 // By rows less one.
-constexpr auto kTileKernels = kernels_by_rows(std::make_index_sequence<kNarrowTileRows>());
+template <class Weight>
+constexpr auto kTileKernels = kernels_by_rows<Weight>(std::make_index_sequence<kNarrowTileRows>());
 
 void advance(Tiles& tiles, size_t rows, size_t columns) {
   tiles.panels += columns / kPanel * tiles.panel_stride;
@@ -55,7 +56,8 @@ void multiply_across(Tiles tiles, size_t rows, size_t columns) {
     const size_t panels = std::min(columns / kPanel, panels_for(rows));
     tiles.across = panels > 0 ? columns / (panels * kPanel) : 1;
     tiles.columns = columns;
-    const TileKernels& kernels = kTileKernels[rows - 1];
+    const TileKernels& kernels =
+        (tiles.halves ? kTileKernels<uint16_t> : kTileKernels<float>)[rows - 1];
     (panels > 0 ? kernels.by_panels[panels - 1]
                 : kernels.by_vectors[(columns - 1) / kLanes])(tiles);
     const size_t done = tiles.across * panels * kPanel;
@@ -82,6 +84,7 @@ size_t depth_block() { return processor.first_cache / (8 * sizeof(float)); }
 void multiply_block(const Product& product, const Matrix& weights, size_t row, size_t rows,
                     size_t column, size_t columns) {
   const Rows<float> out{product.out[row] + column, product.out.stride};
+  const bool halves = weights.precision == Precision::kFloat16;
   size_t k = 0;
   do {
     const size_t depth = std::min(depth_block(), weights.depth - k);
@@ -90,13 +93,14 @@ void multiply_block(const Product& product, const Matrix& weights, size_t row, s
                 1,
                 depth,
                 columns,
-                weights.data + column / kPanel * weights.panel_stride() + k * kPanel,
+                weights.data + column / kPanel * weights.panel_stride() + (k * kPanel >> halves),
                 weights.panel_stride(),
                 {product.x[row] + k, product.x.stride},
                 k == 0 ? product.addend.from(row, column) : out,
                 last ? product.residual.from(row, column) : Rows<const float>{},
                 out,
-                last ? product.activation.ceiling() : 0};
+                last ? product.activation.ceiling() : 0,
+                halves};
     multiply_down(tiles, rows, columns);
     k += depth;
   } while (k < weights.depth);
@@ -160,6 +164,7 @@ void pack(const Context& context, const float* from, size_t row_stride, size_t c
 void multiply(const Context& context, const Product& product, const Matrix& weights) {
   const size_t rows = product.rows, columns = weights.columns;
   if (rows == 0 || columns == 0) return;
+  if (weights.precision == Precision::kInt8) return multiply_bytes(context, product, weights);
   // Reading a weight costs about as much as four multiply-adds.
   const size_t threads = threads_for(
       context, double(std::max<size_t>(rows, 4)) * std::max<size_t>(weights.depth, 4) * columns);

@@ -15,13 +15,15 @@ struct Tiles {
   Rows<const float> x, addend, residual;
   Rows<float> out;
   float ceiling;  // if positive, results are rectified up to it
+  bool halves;
 };
 
 inline constexpr int kPanelVectors = kPanel / simd::kLanes;
 
 // kRows rows by kPanels panels. A ragged tile is the first kVectors of one panel, and the last of
-// those may be partial. x is read in place: packing it would only add a pass.
-template <int kRows, int kPanels, bool kRagged = false, int kVectors = kPanelVectors>
+// those may be partial. x is read in place: packing it would only add a pass. A Weight
+// of uint16_t holds a half.
+template <class Weight, int kRows, int kPanels, bool kRagged = false, int kVectors = kPanelVectors>
 class TileSums {
  public:
   [[gnu::noinline]] static void multiply(const Tiles& tiles) {
@@ -48,9 +50,11 @@ class TileSums {
   }
 
   NEONRPC_INLINE void accumulate(const Tiles& tiles, size_t first_row, size_t panel) {
-    const float* weights[kPanels];
+    const Weight* weights[kPanels];
     NEONRPC_UNROLL
-    for (int p = 0; p < kPanels; ++p) weights[p] = tiles.panels + (panel + p) * tiles.panel_stride;
+    for (int p = 0; p < kPanels; ++p) {
+      weights[p] = reinterpret_cast<const Weight*>(tiles.panels + (panel + p) * tiles.panel_stride);
+    }
     const float* x[kRows];
     NEONRPC_UNROLL
     for (int row = 0; row < kRows; ++row) x[row] = tiles.x[first_row + row];
@@ -103,7 +107,7 @@ class TileSums {
   }
 
   template <class Accumulate>
-  NEONRPC_INLINE void step(const float* (&weights)[kPanels], Accumulate accumulate) {
+  NEONRPC_INLINE void step(const Weight* (&weights)[kPanels], Accumulate accumulate) {
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       simd::F32 b[kVectors];
@@ -111,7 +115,7 @@ class TileSums {
         simd::load_vectors(weights[p], b);
       } else {
         NEONRPC_UNROLL
-        for (int v = 0; v < kVectors; ++v) b[v] = simd::load(weights[p] + v * simd::kLanes);
+        for (int v = 0; v < kVectors; ++v) b[v] = widened(weights[p] + v * simd::kLanes);
         weights[p] += kPanel;
       }
       NEONRPC_UNROLL
@@ -124,6 +128,9 @@ class TileSums {
       }
     }
   }
+
+  static simd::F32 widened(const float* from) { return simd::load(from); }
+  static simd::F32 widened(const uint16_t* from) { return simd::load_halves(from); }
 
   simd::F32 sums_[kRows][kPanels * kVectors];
 };

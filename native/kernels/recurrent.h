@@ -1,6 +1,7 @@
 // One direction of one GRU or LSTM layer, over whole sequences.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/gates.h"
@@ -31,14 +32,20 @@ struct Cell {
   float cell_clip;
   GateActivation gate_activation, activation;
   Activation output_activation;
+  std::array<Precision, 3> precisions;  // of the input, hidden and second matrices
 
   bool is_lstm() const { return kind == CellKind::kLstm; }
   size_t width() const { return (is_lstm() ? 4 : 3) * size; }
-  Matrix input_matrix(const float* data = nullptr) const { return {data, inputs, width()}; }
-  Matrix hidden_matrix(const float* data = nullptr) const {
-    return {data, outputs, kind == CellKind::kGruResetBefore ? 2 * size : width()};
+  Matrix input_matrix(const float* data = nullptr) const {
+    return {data, inputs, width(), true, precisions[0]};
   }
-  Matrix second_matrix(const float* data = nullptr) const { return {data, size, outputs}; }
+  Matrix hidden_matrix(const float* data = nullptr) const {
+    return {data, outputs, kind == CellKind::kGruResetBefore ? 2 * size : width(), true,
+            precisions[1]};
+  }
+  Matrix second_matrix(const float* data = nullptr) const {
+    return {data, size, outputs, true, precisions[2]};
+  }
   double work() const { return double(steps) * batch * (inputs + outputs + 16) * width(); }
 
   ScratchSize scratch_size() const;

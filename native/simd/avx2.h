@@ -70,6 +70,20 @@ inline I32 load_levels(const uint8_t* from) {
 }
 inline I16 multiply_q15(I16 a, I16 b) { return I16(_mm256_mulhrs_epi16(__m256i(a), __m256i(b))); }
 
+inline F32 load_halves(const uint16_t* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+inline void store_halves(uint16_t* to, F32 value) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(value, 0));
+}
+
+// The multiply wants one side unsigned. Moving x's signs to w keeps each pair from saturating.
+inline I32 dot_quads(U8 w, U8 x) {
+  const __m256i pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(x)), _mm256_sign_epi8(__m256i(w), __m256i(x)));
+  return I32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
 // Packing works within each half of a register; the permutation restores the order.
 inline I16 narrow(I32 low, I32 high) {
   return I16(_mm256_permute4x64_epi64(_mm256_packs_epi32(__m256i(low), __m256i(high)), 0xd8));

@@ -71,6 +71,21 @@ inline I32 load_levels(const uint8_t* from) {
 }
 inline I16 multiply_q15(I16 a, I16 b) { return I16(_mm512_mulhrs_epi16(__m512i(a), __m512i(b))); }
 
+inline F32 load_halves(const uint16_t* from) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+}
+inline void store_halves(uint16_t* to, F32 value) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(0xffff, value, 0));
+}
+
+// The multiply wants one side unsigned. Moving x's signs to w keeps each pair from saturating.
+inline I32 dot_quads(U8 w, U8 x) {
+  const __m512i signs =
+      _mm512_mask_sub_epi8(__m512i(w), _mm512_movepi8_mask(__m512i(x)), __m512i{}, __m512i(w));
+  const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(x)), signs);
+  return I32(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
 // Packing works within each quarter of a register; this restores the order.
 inline __m512i in_order(__m512i packed) {
   return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);

@@ -139,10 +139,67 @@ F32 fma_factor(Factors factors, F32 b, F32 c) {
 [[gnu::always_inline]] inline void load_vectors(const float*& from, F32 (&to)[4]) {
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
-    asm("ldr %q0, %1" : "=w"(to[i]) : "m"(*reinterpret_cast<const float(*)[4]>(from + 4 * i)));
+    asm("ldr %q0, %1" : "=w"(to[i]) : "m"(*reinterpret_cast<const float (*)[4]>(from + 4 * i)));
   }
   from += 16;
 }
+
+inline F32 load_halves(const uint16_t* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+inline void store_halves(uint16_t* to, F32 value) {
+  vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(value)));
+}
+[[gnu::always_inline]] inline void load_vectors(const uint16_t*& from, F32 (&to)[4]) {
+#pragma GCC unroll 2
+  for (int i = 0; i < 2; ++i) {
+    const float16x8_t halves = vreinterpretq_f16_u16(vld1q_u16(from + 8 * i));
+    to[2 * i] = vcvt_f32_f16(vget_low_f16(halves));
+    to[2 * i + 1] = vcvt_high_f32_f16(halves);
+  }
+  from += 16;
+}
+
+// Two products fit in 16 bits. Each column has two lanes of sums until the end.
+struct ByteDots {
+  static constexpr int kRows = 2;
+  struct Sums {
+    I32 low, high;
+  };
+  struct Factors {
+    int8x16_t first, second;
+  };
+
+  static Factors factors(const int8_t* eight) {
+    const int32x2_t quads = vreinterpret_s32_s8(vld1_s8(eight));
+    return {int8x16_t(vdupq_lane_s32(quads, 0)), int8x16_t(vdupq_lane_s32(quads, 1))};
+  }
+  static void add(Sums& sums, U8 first, U8 second, Factors x) {
+    const int8x16_t a = int8x16_t(first), b = int8x16_t(second);
+    const I16 low = vmull_s8(vget_low_s8(a), vget_low_s8(x.first));
+    sums.low = vpadalq_s16(sums.low, vmlal_s8(low, vget_low_s8(b), vget_low_s8(x.second)));
+    sums.high = vpadalq_s16(sums.high, vmlal_high_s8(vmull_high_s8(a, x.first), b, x.second));
+  }
+  static I32 total(Sums sums) { return vpaddq_s32(sums.low, sums.high); }
+};
+
+// Only the assembler is told of ARMv8.2, so the compiler cannot use it anywhere else.
+struct FastestByteDots {
+  static constexpr int kRows = 4;
+  using Sums = I32;
+  using Factors = int8x8_t;
+
+  static Factors factors(const int8_t* eight) { return vld1_s8(eight); }
+  static void add(Sums& sums, U8 first, U8 second, Factors x) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]"
+        : "+w"(sums)
+        : "w"(first), "w"(x));
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[1]"
+        : "+w"(sums)
+        : "w"(second), "w"(x));
+  }
+  static I32 total(Sums sums) { return sums; }
+};
 
 // FMA overwrites its addend, so a constant in a register would be copied for each use, on the
 // same pipes. A load makes a fresh one, and naming x keeps that load beside its use.

@@ -23,6 +23,36 @@ template <size_t kCount>
   }
 }
 
+template <size_t kCount>
+[[gnu::always_inline]] inline void load_vectors(const uint16_t*& from, F32 (&to)[kCount]) {
+#pragma GCC unroll 4
+  for (F32& vector : to) {
+    vector = load_halves(from);
+    from += sizeof vector / sizeof(float);
+  }
+}
+
+// dot_quads(w, x) sums the products of the four bytes in each lane.
+struct ByteDots {
+  static constexpr int kRows = sizeof(F32) / 16;
+  using Sums = I32;
+  struct Factors {
+    U8 first, second;
+  };
+
+  static Factors factors(const int8_t* eight) {
+    int32_t first, second;
+    std::memcpy(&first, eight, 4);
+    std::memcpy(&second, eight + 4, 4);
+    return {U8(I32{} + first), U8(I32{} + second)};
+  }
+  static void add(Sums& sums, U8 first, U8 second, Factors x) {
+    sums += dot_quads(first, x.first) + dot_quads(second, x.second);
+  }
+  static I32 total(Sums sums) { return sums; }
+};
+using FastestByteDots = ByteDots;
+
 template <const auto& kCoefficients, size_t kLower>
 [[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {
   return fma(fma(sum, x, splat(kCoefficients[kLower + 1])), x, splat(kCoefficients[kLower]));

@@ -87,6 +87,30 @@ inline I16 multiply_q15(I16 a, I16 b) {
   return from_lanes<I16>([&](int i) { return int16_t((a[i] * b[i] + (1 << 14)) >> 15); });
 }
 
+inline F32 load_halves(const uint16_t* from) {
+  const U32 bits{from[0], from[1], from[2], from[3]}, shifted = (bits & 0x7fff) << 13;
+  const F32 size =
+      select(shifted >= 0x0f800000, F32(shifted | 0x7f800000), F32(shifted) * 0x1p112f);
+  return F32(U32(size) | (bits & 0x8000) << 16);
+}
+inline void store_halves(uint16_t* to, F32 value) {
+  // Adding a number whose last place is a half's last place does the rounding.
+  const F32 size = at_most(abs(value), 65536);
+  const F32 large = F32(U32(at_least(size, 0x1p-14f)) & 0x7f800000) * 0x1p13f;
+  const U32 rounded = U32(((size + large) - large) * 0x1p-112f) >> 13;
+  for (int i = 0; i < 4; ++i) {
+    to[i] = uint16_t((std::isnan(value[i]) ? 0x7e00 : rounded[i]) | std::signbit(value[i]) << 15);
+  }
+}
+
+inline I32 dot_quads(U8 w, U8 x) {
+  return from_lanes<I32>([&](int lane) {
+    int sum = 0;
+    for (int i = 4 * lane; i < 4 * lane + 4; ++i) sum += int8_t(w[i]) * int8_t(x[i]);
+    return sum;
+  });
+}
+
 inline F32 evens(F32 low, F32 high) { return F32{low[0], low[2], high[0], high[2]}; }
 inline F32 odds(F32 low, F32 high) { return F32{low[1], low[3], high[1], high[3]}; }
 

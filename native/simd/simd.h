@@ -27,6 +27,11 @@
 //   horner_twice<c, i>     (sum*x + c[i + 1])*x + c[i]
 //   copy_sign              onto a number that is not negative
 //   add_low_q7, add_high_q7  sum + 128 times that half of the bytes
+//   load_halves, store_halves  kLanes of IEEE 754's 16-bit floats; storing rounds to even
+//
+// ByteDots sums products of signed bytes, exactly; no weight may be -128. `add` takes eight
+// factors, and two vectors that each hold four weights for every lane. kRows such sums of a panel
+// fit in the registers. FastestByteDots is the same where `has_dot_product()`.
 #pragma once
 
 #include <cstring>

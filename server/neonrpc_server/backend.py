@@ -34,6 +34,11 @@ def _choose() -> Any:
 
 
 native: Any = _choose()
-uses_avx512 = native.__spec__.name.endswith("avx512")
+cpu_features: tuple[str, ...] = {
+    "neon": ("neon", *["dotprod"] * native.has_dot_product()),
+    "avx512": ("avx2", "fma", "f16c", "avx512"),
+    "avx2": ("avx2", "fma", "f16c"),
+    "portable": (),
+}[native.__spec__.name.rpartition("_")[2]]
 processor = machine.processor()
 native.set_processor(*processor)

@@ -19,11 +19,16 @@ from speech import vowels
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="module", params=["cortex-a76", "cortex-a72"])
-def board(request):
+@pytest.fixture(scope="module", params=["cortex-a76", "cortex-a72", "cortex-a53"])
+def core(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def board(core):
     command = [ROOT / "scripts/arm64_python.sh", "-m", "neonrpc", "serve"]
     with (
-        Server(command=command, env={"QEMU_CPU": request.param}, startup=120) as server,
+        Server(command=command, env={"QEMU_CPU": core}, startup=120) as server,
         server.connect(timeout=120) as device,
     ):
         yield device
@@ -91,3 +96,18 @@ def test_modules_load_on_boards_with_large_pages():
             ["readelf", "--program-headers", "--wide", module], text=True
         )
         assert set(re.findall(r"LOAD .* (0x\w+)$", headers, re.MULTILINE)) == {"0x10000"}
+
+
+def test_the_dot_product_is_used_where_the_core_has_it(board, core):
+    assert board.info().cpu_features == ("neon", "dotprod")[: 1 + (core == "cortex-a76")]
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_narrow_weights_give_the_hosts_bits(board, random, precision):
+    chain = neonrpc.Sequential(
+        neonrpc.Dense(random(4133, 99, scale=0.02)), random.gru(99, 131), random.lstm(131, 70)
+    )
+    there, here = (each.load(chain, precision=precision) for each in (board, neonrpc.local()))
+    for batch in (1, 2, 7):
+        x = random(3, batch, 4133)
+        assert_same_bits(there(x)[0], here(x)[0])

@@ -43,6 +43,13 @@ def test_an_older_replica_is_not_trusted_for_a_newer_ones_features(old):
         old.load(neonrpc.Conv2d(np.ones((64, 64, 3, 3)), dilation=2))
 
 
+def test_it_is_never_silently_given_float32(old):
+    for features in ((), tuple(FEATURES)):
+        old._transport._features = features
+        with pytest.raises(neonrpc.Error, match="too old for float16 and int8"):
+            old.load(neonrpc.Dense(np.ones((256, 256))), precision="int8")
+
+
 def test_closing_a_model_is_harmless(old):
     with old.load(neonrpc.Softmax()) as model:
         assert model([0, 0]).tolist() == [0.5, 0.5]

@@ -198,3 +198,13 @@ def test_long_work_holds_up_nobody_and_stops_at_its_deadline(random):
             with pytest.raises(neonrpc.StateLost, match="timed out"):
                 stream.step(x[0])
         wait_for(server.is_idle, 5)
+
+
+def test_each_precision_is_a_resident_of_its_own_size(random):
+    layer, sizes = neonrpc.Dense(random(1024, 1024)), [0]
+    with Server() as server, server.connect() as device:
+        for precision in ("float32", "float16", "int8", "int8"):
+            device.load(layer, precision=precision)
+            sizes.append(server.metric("models_resident_bytes"))
+        assert server.metric("models_resident") == 3
+    assert np.diff(sizes) / sizes[1] == pytest.approx([1, 0.5, 0.25, 0], abs=0.01)

@@ -30,4 +30,5 @@ def main(options: argparse.Namespace) -> None:
         for name, value in info.limits.items()
     ]
     print(table(("limit", "value"), rows))
-    print(f"\nfeatures: {', '.join(info.features) or 'none'}")
+    print(f"\nprocessor features in use: {', '.join(info.cpu_features) or 'none reported'}")
+    print(f"features: {', '.join(info.features) or 'none'}")

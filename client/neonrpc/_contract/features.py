@@ -15,6 +15,7 @@ FEATURES = {
     "initial_state": "a stored initial state",
     "lanes": "lanes",
     "model_lookup": "asking for a model by its id",
+    "precision": "float16 and int8 weights",
     "reshape": "Reshape",
     "stateless_streams": "streaming a model without state",
 }
@@ -23,6 +24,8 @@ FEATURES = {
 def features_of(model: Model) -> Iterator[str]:
     if model.lanes:
         yield "lanes"
+    if model.precision != "float32":
+        yield "precision"
     for layer in model.layers:
         if isinstance(layer, Graph):
             yield "graph"

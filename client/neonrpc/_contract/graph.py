@@ -34,6 +34,7 @@ class Node:
     name: str = ""
     inputs: tuple[int, ...] = ()
     operator: Operator
+    weights: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

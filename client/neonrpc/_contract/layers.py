@@ -7,6 +7,9 @@ from .graph import Graph
 from .operators import Curve, Reshape, Resize, Softmax, Transpose
 from .tensors import Array, Shape
 
+PRECISIONS = ("float32", "float16", "int8")
+NARROWED_FROM = 16384  # weights; a smaller matrix stays float32
+
 
 @dataclass(slots=True, eq=False)
 class Named:
@@ -78,3 +81,4 @@ Layer: TypeAlias = (
 class Model:
     layers: tuple[Layer, ...] = ()
     lanes: int = 0
+    precision: str = "float32"

@@ -17,6 +17,7 @@ class Info:
     threads: int
     limits: dict[str, int]
     features: tuple[str, ...] = ()
+    cpu_features: tuple[str, ...] = ()  # that the kernels use
 
 
 @dataclass(frozen=True)

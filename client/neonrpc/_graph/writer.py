@@ -45,6 +45,7 @@ def positions(count: int) -> Array:
 class Writer:
     def __init__(self) -> None:
         self.name = ""  # of the file's node that is being lowered
+        self.weights = ""  # the names of its large constants
         self.paddings: dict[int, ZeroPadding] = {}  # by value, for a convolution to take over
         self._count = 0
         self._nodes: list[tuple[graph.Node, range]] = []
@@ -63,7 +64,8 @@ class Writer:
             raise LimitExceeded(f"the graph has more nodes than the limit, {graph.MAX_NODES}")
         numbers = tuple(map(self._number, inputs))
         made = range(self._count, self._count + len(shapes))
-        self._nodes.append((graph.Node(name=self.name, inputs=numbers, operator=operator), made))
+        node = graph.Node(name=self.name, inputs=numbers, operator=operator, weights=self.weights)
+        self._nodes.append((node, made))
         values = [self.new(shape) for shape in shapes]
         return [np.zeros(each.shape, FLOAT32) if 0 in each.shape else each for each in values]
 

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.layers import NARROWED_FROM
 from .._contract.tensors import Array
 from .._graph.values import Known, Unknown, Value, check_constant, is_data
 from .._graph.writer import Writer
@@ -156,6 +157,11 @@ class Walk:
         if self._writer and (has_data or operator in LEFT_TO_THE_BOARD):
             _check_against_schema(node, scope.opsets)
             self._writer.name = label(node)
+            self._writer.weights = ", ".join(
+                f"{name!r:.200}"
+                for name, value in zip(node.input[:4], inputs, strict=False)
+                if isinstance(value, np.ndarray) and value.size >= NARROWED_FROM
+            )
             made = lower(self._writer, Node(node, scope.opsets[""], inputs))
             if not has_data:
                 check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))

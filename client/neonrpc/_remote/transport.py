@@ -51,6 +51,7 @@ class RemoteTransport(Transport):
             reply.threads,
             limits,
             self._features,
+            tuple(reply.cpu_features),
         )
 
     def offers(self, settings: Settings, feature: str) -> bool:

@@ -81,6 +81,15 @@ class Trial:
             yield relative_error(self._device.dense(x, weight, bias), exact)
             yield relative_error(self._device.load(Dense(weight, bias))(x), exact)
 
+    def narrow_dense(self, precision: str) -> Errors:
+        for depth, columns in [(128, 128), (33, 500), (515, 33), (257, 65), (4200, 40)]:
+            weight, bias = self._normal(depth, columns), self._normal(columns)
+            with self._device.load(Dense(weight, bias), precision=precision) as model:
+                for rows in (1, 2, 3, 5, 7, 38):
+                    x = self._normal(rows, depth) + np.float32(rows % 3)
+                    exact = reference.narrow_product(x, weight, precision) + bias
+                    yield relative_error(model(x), exact)
+
     def softmax(self) -> Errors:
         for size, axis in product(_EDGES, (0, -1)):
             x = self._normal(size, size + 2, scale=5) + 1000
@@ -236,6 +245,16 @@ CHECKS = [
         )
     ),
     Check("Crop and Transpose", 0, "ULP", Trial.rearrange),
+    *(
+        Check(
+            f"Dense {name}",
+            1e-5,
+            "relative",
+            partial(Trial.narrow_dense, precision=name),
+            "precision",
+        )
+        for name in ("float16", "int8")
+    ),
     Check("activations of graphs", 1e-6, "relative", Trial.curves, "graph"),
     Check("random graphs", 1e-4, "relative", Trial.graphs, "graph"),
 ]

@@ -241,3 +241,19 @@ def conv2d(
         + bias
     )
     return np.moveaxis(result, 3, 1)
+
+
+def narrow_product(x: Array, weight: Array, precision: str) -> Array:
+    """x @ weight after a precision's rounding, which is itself done in float32."""
+    if precision == "float16":
+        return np.asarray(x.astype(float) @ weight.astype(np.float16).astype(float))
+    total, least = np.zeros((len(x), weight.shape[1])), np.finfo(np.float32).tiny
+    for start in range(0, len(weight), 4096):
+        rows, columns = x[:, start : start + 4096], weight[start : start + 4096]
+        unit = np.maximum(np.abs(columns).max(0) / np.float32(127), least)
+        below, above = (np.maximum(side.max(1, keepdims=True), 0) for side in (-rows, rows))
+        step = np.maximum(below / np.float32(255) + above / np.float32(255), least)
+        zero = np.floor(below * (1 / step) + np.float32(0.5))
+        levels = np.clip(np.rint(rows * (1 / step)) + zero, 0, 255) - zero
+        total += levels.astype(float) @ np.rint(columns / unit) * step * unit
+    return total

@@ -50,10 +50,10 @@ SharedStep conv_step(const Conv& conv, Extent x, size_t weights, size_t bias, do
 
 }  // namespace
 
-SharedStep direct_conv_step(const Convolution& description) {
+SharedStep direct_conv_step(const Convolution& description, Precision precision) {
   const Extent x = image_extent(description.windows);
   const double work = work_of(description);
-  const DirectConv conv{description};
+  const DirectConv conv{description, precision};
   return conv_step(conv, x, conv.groups * conv.weights().floats(), conv.outputs, work,
                    conv.scratch_size());
 }
@@ -100,7 +100,8 @@ SharedStep winograd_conv_step(const Convolution& description, size_t tile, size_
                    conv.weights().columns, work, conv.scratch_size(threads));
 }
 
-SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise) {
+SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise,
+                               Precision precision) {
   const Extent x = image_extent(depthwise.windows);
   const double work = work_of(depthwise) + work_of(pointwise);
   const Windows& middle = pointwise.windows;
@@ -108,7 +109,7 @@ SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& 
   require(middle.pixels() == depthwise.windows.pixels() && middle.channels == depthwise.outputs &&
               middle.taps() == 1 && pointwise.groups == 1,
           "the convolutions do not fit together");
-  const SeparableConv conv{{depthwise}, {pointwise}};
+  const SeparableConv conv{{depthwise}, {pointwise, precision}};
   const auto run = [=](const Context& context, Operands at, Scratch scratch) {
     conv.run(context, {at[0], at[1], at[2], nullptr, nullptr},
              {nullptr, at[3], at[4], at[5], at[6]}, scratch);

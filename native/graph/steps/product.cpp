@@ -17,14 +17,34 @@ SharedStep pack_step(const Shape& shape, const Shape& strides) {
   return share({{floats(span_of(shape, strides)), floats(packed)}, 8.0 * packed, {}, run});
 }
 
+SharedStep narrow_step(const Shape& shape, const Shape& strides, Precision precision,
+                       const std::string& refusal) {
+  constexpr float kLargestHalf = 65504;
+  const Matrix matrix{nullptr, shape.at(1), shape.at(2), true, precision};
+  require(strides.at(2) == 1 || strides[1] == 1, "a matrix is contiguous in neither direction");
+  require(precision != Precision::kFloat32, "nothing to narrow");
+  const auto run = [=](const Context& context, Operands at, Scratch scratch) {
+    for (size_t i = 0; i < shape[0]; ++i) {
+      const float largest = pack_narrow(context, at[0] + i * strides[0], strides[1], strides[2],
+                                        matrix, at[1] + i * matrix.floats(), scratch.shared());
+      if (precision == Precision::kFloat16 && largest > kLargestHalf) throw BeyondRange(refusal);
+    }
+  };
+  return share({{floats(span_of(shape, strides)), floats(shape[0] * matrix.floats())},
+                16.0 * count_of(shape),
+                {narrowing_floats(matrix.depth) * sizeof(float), 0},
+                run});
+}
+
 SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
-                        Activation activation) {
+                        Precision precision, Activation activation) {
   const size_t count = shape.at(0), rows = shape.at(1), depth = shape.at(2);
   require(strides.at(2) == 1, "the rows are not contiguous");
+  require(precision == Precision::kFloat32 || (packed && depth > 0), "no such matrix");
   const size_t matrix_stride = strides[0], row_stride = strides[1], results = rows * columns;
   const double work = double(count) * std::max<size_t>(rows, 4) * (depth + 4) * columns;
   const auto run = [=, backwards = Alternator()](const Context& context, Operands at, Scratch) {
-    const Matrix weights{at[1], depth, columns, packed};
+    const Matrix weights{at[1], depth, columns, packed, precision};
     const Rows<const float> residual{at[3], columns};
     const size_t threads = count == 1 ? 1 : threads_for(context, work);
     parallel_for(context, count >= threads ? threads : 1, count, [&](size_t i) {
@@ -41,8 +61,8 @@ SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns
   };
   return share(
       {{floats(span_of(shape, strides)),
-        floats(count * Matrix{nullptr, depth, columns, packed}.floats()), optional_floats(columns),
-        optional_floats(count * results), floats(count * results)},
+        floats(count * Matrix{nullptr, depth, columns, packed, precision}.floats()),
+        optional_floats(columns), optional_floats(count * results), floats(count * results)},
        work,
        {},
        run});

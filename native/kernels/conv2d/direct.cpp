@@ -99,7 +99,7 @@ ScratchSize block_scratch(const DirectConv& conv, bool builds_patches) {
 }  // namespace
 
 Matrix DirectConv::weights(const float* data) const {
-  return {data, windows.taps() * (windows.channels / groups), outputs / groups};
+  return {data, windows.taps() * (windows.channels / groups), outputs / groups, true, precision};
 }
 
 ScratchSize DirectConv::scratch_size() const {

@@ -132,15 +132,16 @@ class Chain:
         if not 0 <= lanes <= MAX_LANES:
             raise LimitExceeded(f"lanes is {lanes}; the limit is {MAX_LANES}")
         self._threads, self._names = threads, [_LAYERS[type(part)].name for part in parts]
-        builder = Builder(threads)
+        builder = Builder(threads, description.precision)
 
-        def make(part: Any) -> Layer:
+        def make(index: int, part: Any) -> Layer:
+            builder.subject = f"layer {index} ({self._names[index]}): " * (len(parts) > 1)
             if isinstance(part, graph.Graph):
                 return Graph(builder, part, lanes)
             return _LAYERS[type(part)](builder, part)  # type: ignore[call-arg]
 
         self.layers: list[Layer] = [
-            self._naming(index, make, part) for index, part in enumerate(parts)
+            self._naming(index, make, index, part) for index, part in enumerate(parts)
         ]
         self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
         graphs = [layer.compiled for layer in self.layers if isinstance(layer, Graph)]

@@ -101,10 +101,11 @@ class Graph(Layer):
 
     def __init__(self, chain: Builder, description: graph.Graph, lanes: int = 0) -> None:
         initials = [chain.optional(state.initial) for state in description.states]
+        weights = {node.name: f" ({node.weights})" for node in description.nodes if node.weights}
         if lanes:
             description = with_lanes(description, lanes)
         facts = Facts(description, MOST_NODES if lanes else graph.MAX_NODES)
-        builder = Builder(chain.threads)
+        builder = Builder(chain.threads, chain.precision)
         self.inputs, self.outputs = description.inputs, len(description.outputs)
         self._slots = [
             StateSlot(state.name, state.shape, initial)
@@ -119,6 +120,7 @@ class Graph(Layer):
         )
         for item in join_in_bands(fuse(facts), facts):
             builder.node = item.name
+            builder.subject = f"node {item.name!r}{weights.get(item.name, '')}: its "
             try:
                 emitter.emit(item)
             except (InvalidArgument, LimitExceeded) as error:

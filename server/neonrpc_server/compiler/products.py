@@ -72,7 +72,9 @@ class Products:
         x, shape = (as_image(self.shapes[value]) for value in (item.inputs[0], item.output))
         rule, weight = conv2d.drop_idle_taps(item.operator, weight, x, shape)
         residual = epilogue.residual and builder.reshape(epilogue.residual, shape)
-        return conv2d.make_filter(builder, rule, weight), epilogue._replace(residual=residual)
+        return conv2d.make_filter(builder, rule, weight, shape), epilogue._replace(
+            residual=residual
+        )
 
     def _folded(self, item: Product) -> tuple[Tensor, dense.Epilogue]:
         """The weight and the bias, with each scale and shift that follows the product."""

@@ -16,7 +16,7 @@ from neonrpc._contract.results import Info, Result
 from neonrpc._contract.version import __version__
 
 from .. import machine
-from ..backend import Context, native, uses_avx512
+from ..backend import Context, cpu_features, native
 from ..compiler.chain import Chain
 from ..compiler.kernels import KERNELS, compile_kernel, split
 from ..limits import MAX_THREADS, Limits
@@ -38,6 +38,8 @@ def explain(failure: Exception) -> Error:
         return failure
     if isinstance(failure, native.Cancelled):
         return DeadlineExceeded(str(failure))
+    if isinstance(failure, native.BeyondRange):
+        return InvalidArgument(str(failure))
     if isinstance(failure, MemoryError):
         return Overloaded(
             "the machine ran out of memory; a lower --memory-budget would prevent this"
@@ -61,15 +63,15 @@ class Engine:
         self._lock = threading.Lock()
 
     def info(self) -> Info:
-        cpu = machine.cpu_name() + " with AVX-512" * uses_avx512
         return Info(
             __version__,
             platform.machine(),
-            cpu,
+            machine.cpu_name(),
             native.BACKEND,
             self.threads,
             self.limits.as_dict(),
             tuple(FEATURES),
+            cpu_features,
         )
 
     def compile(self, description: layers.Model) -> tuple[Chain, int]:

@@ -1,7 +1,6 @@
 """Convolution: depthwise, as patches times weights, or by Winograd's algorithm."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -16,12 +15,13 @@ from ..program.builder import Builder
 from ..program.stock import Stock
 from ..program.tensor import Buffer, Tensor, dense_strides, view
 from .add_bias import as_bias
-from .dense import PANEL, Epilogue, pack, packed_floats
+from .dense import PANEL, Epilogue, native_precision, pack, packed_floats
 from .elementwise import activation
 from .layer import Layer, Link
 from .windows import CHANNELS_LAST, channels_last, windows
 
 _PLANAR_WEIGHTS = 80_000  # floats; the kernel for planes reads them all for every few pixels
+_FEW_PIXELS = 16  # in a result, up to which reading the weights is what takes the time
 _DIRECT = 0  # in place of a tile size
 
 
@@ -31,6 +31,7 @@ class Filter(NamedTuple):
     rule: Convolve
     shape: Shape  # of the weight as it was given
     data: Tensor
+    precision: str = "float32"
 
     @property
     def is_depthwise(self) -> bool:
@@ -45,7 +46,8 @@ def is_depthwise(rule: Convolve, weight: Shape) -> bool:
     return rule.groups > 1 and weight[1] == 1
 
 
-def make_filter(builder: Builder, rule: Convolve, weight: Tensor) -> Filter:
+def make_filter(builder: Builder, rule: Convolve, weight: Tensor, result: Shape = ()) -> Filter:
+    """It may take the builder's precision only if the result's shape is known."""
     outputs, inputs, height, width = weight.shape
     if is_depthwise(rule, weight.shape):
         return Filter(rule, weight.shape, builder.dense(weight.transposed((1, 2, 3, 0))))
@@ -53,7 +55,9 @@ def make_filter(builder: Builder, rule: Convolve, weight: Tensor) -> Filter:
     patches = builder.rows(
         weight.transposed(CHANNELS_LAST), (groups, columns, height * width * inputs)
     )
-    return Filter(rule, weight.shape, pack(builder, patches.transposed((0, 2, 1))).data)
+    narrows = result and result[2] * result[3] <= _FEW_PIXELS
+    packed = pack(builder, patches.transposed((0, 2, 1)), "weight" if narrows else None)
+    return Filter(rule, weight.shape, packed.data, packed.precision)
 
 
 def drop_idle_taps(
@@ -88,7 +92,8 @@ def choose_tile(weights: Filter, shape: Shape) -> int:
         products = (tiles + 4) * inputs * wide_out
         return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (wide_in + wide_out))
 
-    if not may_use_winograd(weights.rule, weights.shape) or not weights.data.constant:
+    is_plain = weights.data.constant and weights.precision == "float32"
+    if not may_use_winograd(weights.rule, weights.shape) or not is_plain:
         return _DIRECT
     # Wide layers come with small images, on which reading larger tiles' weights does not pay.
     pairs = inputs * outputs
@@ -127,7 +132,7 @@ def _reads_planes(x: Tensor, weights: Filter, shape: Shape, planar: bool) -> boo
     """Whether to work from planes, where turning them would cost much beside the arithmetic."""
     rule, channels, kernel = weights.rule, x.shape[1], weights.shape[2:]
     reach = max(taps * dilation for taps, dilation in zip(kernel, rule.dilation, strict=True))
-    if shape[3] < 12 or max(rule.stride) > 2 or reach > 16:
+    if shape[3] < 12 or max(rule.stride) > 2 or reach > 16 or weights.precision != "float32":
         return False
     stays_planar = planar and x.runs_along(3)
     if weights.is_depthwise:
@@ -170,9 +175,9 @@ def emit_conv(
     """The result has its channels last in memory, unless it is to be `planar`."""
     if not epilogue.residual and _reads_planes(x, weights, shape, planar):
         return _emit_from_planes(builder, x, weights, shape, epilogue, planar)
-    make: Callable[[Any], Any] = native.direct_conv_step
+    make, options = native.direct_conv_step, [native_precision(weights.precision)]
     if weights.is_depthwise:
-        make, (batch, channels, *image) = native.depthwise_conv_step, x.shape
+        make, options, (batch, channels, *image) = native.depthwise_conv_step, [], x.shape
         if shape[1] != channels:  # each channel feeds several outputs, so it is repeated
             spread = builder.reshape(x, (batch, channels, 1, *image))
             spread = spread.expanded((batch, channels, shape[1] // channels, *image))
@@ -181,7 +186,7 @@ def emit_conv(
     _count_flops(builder, x, weights, shape)
     return builder.compute(
         shape,
-        lambda: make(_describe(x, weights, shape, epilogue.activation, planar)),
+        lambda: make(_describe(x, weights, shape, epilogue.activation, planar), *options),
         x,
         weights.data,
         *_dense_parts(builder, epilogue),
@@ -234,6 +239,7 @@ def emit_separable(
         lambda: native.separable_conv_step(
             _describe(x, depthwise, middle_shape, before.activation),
             _describe(middle, pointwise, shape, after.activation),
+            native_precision(pointwise.precision),
         ),
         x,
         depthwise.data,

@@ -1,13 +1,14 @@
 """Matrix products: activation(x @ weight + bias + residual)."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from neonrpc._contract import layers, requests
+from neonrpc._contract.layers import NARROWED_FROM
 from neonrpc._contract.operators import Curve
 from neonrpc._contract.tensors import Array, Shape, wrong_shape
 
-from ..backend import native
+from ..backend import Step, native
 from ..program.builder import Builder
 from ..program.tensor import Tensor
 from .add_bias import as_bias
@@ -15,6 +16,7 @@ from .elementwise import IDENTITY, activation
 from .layer import Layer, Link
 
 PANEL = 16
+_SHORTEST_NARROWED_SIDE = 32
 
 
 class Matrices(NamedTuple):
@@ -24,6 +26,7 @@ class Matrices(NamedTuple):
     depth: int
     columns: int
     packed: bool = True
+    precision: str = "float32"
 
 
 class Epilogue(NamedTuple):
@@ -34,29 +37,41 @@ class Epilogue(NamedTuple):
     activation: Curve = IDENTITY
 
 
-def packed_floats(depth: int, columns: int) -> int:
-    return (depth | 1) * -(-columns // PANEL) * PANEL
+def native_precision(name: str) -> Any:
+    return getattr(native.Precision, name)
 
 
-def pack(builder: Builder, weight: Tensor) -> Matrices:
-    """From [..., depth, columns]."""
+def packed_floats(depth: int, columns: int, precision: str = "float32") -> int:
+    return int(native.packed_floats(depth, columns, native_precision(precision)))
+
+
+def pack(builder: Builder, weight: Tensor, name: str | None = None) -> Matrices:
+    """From [..., depth, columns]. With a name for messages, it may take the builder's precision."""
     *batch, depth, columns = weight.shape
     stack = builder.reshape(weight, (math.prod(batch), depth, columns))
     if not stack.runs_along(2) and stack.strides[1] != 1:
         stack = builder.dense(stack)
     strides = (*stack.strides[:2], 1 if stack.runs_along(2) else stack.strides[2])
-    shape = (stack.shape[0], packed_floats(depth, columns))
-    return Matrices(
-        builder.compute(shape, lambda: native.pack_step(stack.shape, strides), stack),
-        depth,
-        columns,
-    )
+    gains = depth * columns >= NARROWED_FROM and min(depth, columns) >= _SHORTEST_NARROWED_SIDE
+    precision = builder.precision if name and weight.constant and gains else "float32"
+
+    def make_step() -> Step:
+        if precision == "float32":
+            return native.pack_step(stack.shape, strides)
+        refusal = (
+            f"{builder.subject}{name} has a value beyond float16's range of 65504; "
+            "load it with precision='int8' or 'float32'"
+        )
+        return native.narrow_step(stack.shape, strides, native_precision(precision), refusal)
+
+    shape = (stack.shape[0], packed_floats(depth, columns, precision))
+    return Matrices(builder.compute(shape, make_step, stack), depth, columns, True, precision)
 
 
 def pack_for(builder: Builder, weight: Tensor, rows: int) -> Matrices:
     """One row reads weights that are not constant where they lie: packing would take as long."""
     if rows > 1 or weight.constant or not weight.is_dense():
-        return pack(builder, weight)
+        return pack(builder, weight, "weight")
     return Matrices(weight, weight.shape[-2], weight.shape[-1], packed=False)
 
 
@@ -66,10 +81,11 @@ def _multiply(
     """x is [matrices, rows, depth]."""
     bias, residual = (each and builder.dense(each) for each in epilogue[:2])
     strides, curve = (*x.strides[:2], 1), activation(epilogue.activation)
+    form = weights.columns, weights.packed, native_precision(weights.precision)
     builder.flops += 2 * x.size * weights.columns * (not x.constant)
     return builder.compute(
         shape,
-        lambda: native.product_step(x.shape, strides, weights.columns, weights.packed, curve),
+        lambda: native.product_step(x.shape, strides, *form, curve),
         x,
         weights.data,
         bias,
@@ -131,7 +147,7 @@ class Dense(Layer):
         self._epilogue = _epilogue(
             builder, description.weight, description.bias, description.activation
         )
-        self._weights = pack(builder, builder.tensor(description.weight))
+        self._weights = pack(builder, builder.tensor(description.weight), "weight")
         builder.keep(self._weights.data, self._epilogue.bias)
 
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:

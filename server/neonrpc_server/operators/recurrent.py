@@ -15,7 +15,7 @@ from ..backend import native
 from ..limits import MAX_CHAIN_LAYERS
 from ..program.builder import Builder
 from ..program.tensor import Tensor
-from .dense import pack
+from .dense import native_precision, pack
 from .elementwise import IDENTITY, activation, apply
 from .layer import Layer, Link, StateSlot
 from .recurrent_step import clip_limit, shaped
@@ -27,6 +27,7 @@ class _Cell(NamedTuple):
     outputs: int
     cell_clip: float
     weights: Sequence[Tensor | None]  # the five of the native CellOperands
+    precisions: Sequence[str]  # of the first three
 
 
 def _pack_cell(
@@ -37,6 +38,7 @@ def _pack_cell(
     peepholes: Tensor | None = None,
     projection: Tensor | None = None,
     cell_clip: float = math.inf,
+    owner: str = "",
 ) -> _Cell:
     (input_weight, hidden), (bias, extra), second = weights, biases, projection
     size = input_weight.shape[1] // (4 if rule.kind == "lstm" else 3)
@@ -48,9 +50,15 @@ def _pack_cell(
             apply(builder, "add", bias, extra) if bias and extra else bias or extra,
             peepholes,
         )
-    matrices = [each and pack(builder, each).data for each in (input_weight, hidden, second)]
+    names = ("input_weight", "hidden_weight", "projection" if projection else "hidden_weight")
+    matrices = [
+        each and pack(builder, each, f"{owner} {name}".strip())
+        for each, name in zip((input_weight, hidden, second), names, strict=True)
+    ]
+    packed = [each and each.data for each in matrices]
     vectors = [each and builder.dense(each) for each in (bias, extra)]
-    return _Cell(rule, size, hidden.shape[0], cell_clip, matrices + vectors)
+    precisions = [each.precision if each else "float32" for each in matrices]
+    return _Cell(rule, size, hidden.shape[0], cell_clip, packed + vectors, precisions)
 
 
 def _emit_cell(
@@ -69,8 +77,9 @@ def _emit_cell(
     limit = IDENTITY if rule.gate_clip is None else Curve("clip", -rule.gate_clip, rule.gate_clip)
     curves = [activation(curve) for curve in (limit, *rule.curves[:2], rule.curves[-1])]
     sizes = (steps, batch, inputs, cell.size, cell.outputs)
+    precisions = list(map(native_precision, cell.precisions))
     described = native.Cell(
-        rule.kind, rule.reverse, rule.couples_gates, *sizes, cell.cell_clip, *curves
+        rule.kind, rule.reverse, rule.couples_gates, *sizes, cell.cell_clip, *curves, precisions
     )
     x, y = (
         builder.rows(x, (steps * batch, inputs)),
@@ -154,7 +163,7 @@ class Recurrent(Layer):
         reverse = self.direction == "reverse" or index % self._sides == 1
         rule = Recur(self.kind, reverse, cell.curves or tuple(map(Curve, names)))
         weights = [builder.tensor(cell.input_weight), builder.tensor(cell.hidden_weight)]
-        packed = _pack_cell(builder, rule, weights, biases, peepholes, projection, limit)
+        packed = _pack_cell(builder, rule, weights, biases, peepholes, projection, limit, owner)
         builder.keep(*packed.weights)
         return packed
 

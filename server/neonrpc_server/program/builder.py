@@ -40,8 +40,9 @@ def read_constant(tensor: Tensor) -> Array:
 
 
 class Builder:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, precision: str = "float32") -> None:
+        self.threads, self.precision = threads, precision
+        self.subject = ""  # what a message about the next weights starts with
         self.flops = 0.0  # of the matrix products so far, by the plain algorithm
         self.node = ""  # the name that the next steps get
         self.calls: list[Call] = []

@@ -1,0 +1,20 @@
+#include "runtime/processor.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace neonrpc {
+
+bool has_dot_product() {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#elif defined(__aarch64__) && defined(__linux__)
+  static const bool has = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+  return has;
+#else
+  return false;
+#endif
+}
+
+}  // namespace neonrpc
