@@ -10,7 +10,7 @@ from grafana_foundation_sdk.models.dashboard import DataSourceRef, VariableRefre
 SOURCE = DataSourceRef("prometheus", "prometheus")
 BOARD = 'instance=~"$board"'
 CALLS = f'{BOARD}, kernel=~"$kernel"'
-DURATION = "neonrpc_request_duration_seconds"
+MODELS = f'{BOARD}, model=~"$model"'
 
 
 def rate(metric: str, selector: str, by: str = "instance") -> str:
@@ -18,7 +18,9 @@ def rate(metric: str, selector: str, by: str = "instance") -> str:
 
 
 def quantile(share: float, phase: str, by: str) -> str:
-    buckets = rate(f"{DURATION}_bucket", f'{CALLS}, phase="{phase}"', f"{by}, le")
+    kind, selector = ("model", MODELS) if "model" in by else ("request", CALLS)
+    metric = f"neonrpc_{kind}_duration_seconds_bucket"
+    buckets = rate(metric, f'{selector}, phase="{phase}"', f"{by}, le")
     return f"histogram_quantile({share}, {buckets})"
 
 
@@ -28,7 +30,31 @@ def gauge(name: str) -> str:
 
 # Each panel's title, unit and queries. A query's key follows the board's name in the legend.
 ROWS: dict[str, list[tuple[str, str, dict[str, str]]]] = {
-    "Latency": [
+    "Models": [
+        *(
+            (
+                f"Model p{percent}",
+                "s",
+                {"{{model}}": quantile(percent / 100, "total", "instance, model")},
+            )
+            for percent in (50, 99)
+        ),
+        (
+            "Model calls",
+            "reqps",
+            {
+                "{{model}} {{code}}": rate(
+                    "neonrpc_model_requests_total", MODELS, "instance, model, code"
+                )
+            },
+        ),
+        (
+            "Results with a NaN or an infinity",
+            "ops",
+            {"{{model}}": rate("neonrpc_model_nonfinite_results_total", MODELS, "instance, model")},
+        ),
+    ],
+    "Latency by kernel": [
         (f"p{percent}", "s", {"{{kernel}}": quantile(percent / 100, "total", "instance, kernel")})
         for percent in (50, 95, 99)
     ],
@@ -107,6 +133,7 @@ def main() -> None:
     board = dashboard.Dashboard("neonrpc").uid("neonrpc").refresh("5s").time("now-15m", "now")
     board.with_variable(variable("board", "label_values(neonrpc_build_info, instance)"))
     board.with_variable(variable("kernel", "label_values(neonrpc_requests_total, kernel)"))
+    board.with_variable(variable("model", "label_values(neonrpc_model_requests_total, model)"))
     ids = count(1)
     for heading, panels in ROWS.items():
         board.with_row(dashboard.Row(heading).id(next(ids)))

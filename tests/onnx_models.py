@@ -11,6 +11,7 @@ import neonrpc
 
 onnxruntime.set_default_logger_severity(4)
 node = helper.make_node
+SILERO_FLAGS = ["--shape", "input=1x576", "--constant", "sr=16000", "--state", "state=stateN"]
 
 
 def silero_path():
@@ -43,6 +44,36 @@ def make_model(nodes, feeds, stored=(), outputs=None, opset=17, functions=()):
         ir_version=9,
         functions=functions,
     )
+
+
+def detector(random):
+    """The outline of a face detector: a stem, a separable block with a skip, and two heads."""
+    kernels = {
+        "stem": (16, 3, 3, 3),
+        "depthwise": (16, 1, 3, 3),
+        "pointwise": (16, 16, 1, 1),
+        "scores": (1, 16, 1, 1),
+        "boxes": (4, 16, 1, 1),
+    }
+    stored = {f"{name}.w": random(*shape, scale=0.2) for name, shape in kernels.items()}
+    stored |= {f"{name}.b": random(shape[0]) for name, shape in kernels.items()}
+    stored["scores.b"] -= 14  # nothing is in sight
+
+    def conv(name, x, y, **options):
+        return node("Conv", [x, f"{name}.w", f"{name}.b"], [y], name, **options)
+
+    nodes = [
+        conv("stem", "image", "a", strides=[2, 2], pads=[1] * 4),
+        node("Relu", ["a"], ["b"]),
+        conv("depthwise", "b", "c", group=16, pads=[1] * 4),
+        conv("pointwise", "c", "d"),
+        node("Add", ["b", "d"], ["e"]),
+        node("MaxPool", ["e"], ["f"], kernel_shape=[2, 2], strides=[2, 2]),
+        conv("scores", "f", "g"),
+        node("Sigmoid", ["g"], ["head/scores"]),
+        conv("boxes", "f", "file"),
+    ]
+    return make_model(nodes, {"image": [1, 3, 48, 64]}, stored, ["head/scores", "file"])
 
 
 def session(model):

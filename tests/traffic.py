@@ -10,8 +10,11 @@ from arrays import Random
 
 def _call_until(stop, server):
     random = Random(0)
-    with server.connect() as device, device.load(random.gru(96, 96)).stream() as stream:
-        conv = device.load(neonrpc.Conv2d(random(64, 64, 3, 3), padding=1))
+    with (
+        server.connect() as device,
+        device.load(random.gru(96, 96), name="wake_word").stream() as stream,
+    ):
+        conv = device.load(neonrpc.Conv2d(random(64, 64, 3, 3), padding=1), name="features")
         values, planes, frame = random(65536), random(1, 64, 28, 28), random.bytes(480, 640, 3)
         while not stop.is_set():
             for step in random(random.between(4, 24), 96):

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 from ._contract.results import Info
 
 
+def printable(text: str) -> str:
+    """A name from a file, with nothing in it that a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column is text; the rest are figures, aligned on the right."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = []
     for first, *rest in (header, *rows):

@@ -1,12 +1,13 @@
 """Models that stay on a device."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from . import _options as options
 from ._contract.errors import LimitExceeded, refuse
 from ._contract.layers import PRECISIONS, Recurrent
-from ._contract.requests import MAX_LENGTHS, Bench, Run
+from ._contract.requests import MAX_LENGTHS, MAX_NAME, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
 from ._layers.layer import GraphPart, Layer
@@ -17,16 +18,14 @@ from ._state import StateLayout
 from ._stream import Stream
 from ._tensors import as_tensor
 
-_MAX_NAME = 64
-
 
 def _name(layer: Layer, given: object) -> str:
+    """Empty if it is left to the device."""
     if given is None:
         files = (part.name for part in layer._parts if isinstance(part, GraphPart))
-        return next(filter(None, files), type(layer).__name__)[:_MAX_NAME]
-    name = options.text("name", given)
-    if not 0 < len(name) <= _MAX_NAME:
-        raise refuse("name", given, f"1 to {_MAX_NAME} characters")
+        return options.text("name", next(filter(None, files), ""))[:MAX_NAME]
+    if not 0 < len(name := options.text("name", given)) <= MAX_NAME:
+        raise refuse("name", given, f"1 to {MAX_NAME} characters")
     return name
 
 
@@ -51,12 +50,13 @@ class Model:
         precision: str,
     ) -> None:
         self._transport, self._settings = transport, settings
-        self._name = _name(layer, name)
+        name = _name(layer, name)
+        self._title = repr(name) if name else type(layer).__name__
         self._ports, self._layout = Ports(layer), StateLayout(layer)
         self._is_recurrent = any(isinstance(part, Recurrent) for part in layer._parts)
         self._is_plain = not any(isinstance(part, GraphPart) for part in layer._parts)
         self._precision = options.choice("precision", precision, PRECISIONS)
-        self._residents = Residents(transport, settings, layer._parts, self._precision)
+        self._residents = Residents(transport, settings, layer._parts, name, self._precision)
 
     def __call__(self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None) -> Any:
         """Return y, or (y, state) if the model has state.
@@ -82,9 +82,12 @@ class Model:
             options.optional(options.integer, "threads", threads),
         )
         resident = self._resident(run)
-        benchmark = resident.bench(self._settings, request)
-        info = self._transport.info(self._settings)
-        return make_report(info, benchmark, lambda: resident.run(self._settings, run))
+        result = resident.bench(self._settings, request)
+        info, call = (
+            self._transport.info(self._settings),
+            partial(resident.run, self._settings, run),
+        )
+        return make_report(info, result, run, call, self._precision)
 
     def stream(self, state: Any = None, *, lanes: int | None = None) -> Stream:
         """Open a stream that starts from `state`, or the initial one. Use it in a `with` block.
@@ -116,7 +119,7 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<neonrpc.Model {self._name!r} on {self._transport}>"
+        return f"<neonrpc.Model {self._title} on {self._transport}>"
 
     def _request(self, x: Inputs) -> Run:
         inputs = self._ports.read("x", x)

@@ -1,18 +1,22 @@
 """Benchmark reports, and the JSON that they are saved as."""
 
 import json
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from statistics import median
 from time import perf_counter
 from typing import Any, cast, get_origin
 
-from ._contract.results import Benchmark, Conditions, Info
-from ._display import describe, duration, table
+from ._contract.contents import tensors_in
+from ._contract.errors import Error
+from ._contract.requests import Kernel, Run
+from ._contract.results import Benchmark, Conditions, Info, Result
+from ._contract.tensors import Array
+from ._display import describe, duration, shape_text, table
 
 # Every later release must read this one. Add fields freely; change the version for anything else.
 FORMAT_VERSION = 1
+_ADDED = ("features", "cpu_features", "shapes", "precision")
 _ROUND_TRIPS, _ROUND_TRIP_SECONDS = 15, 0.2
 
 
@@ -29,6 +33,8 @@ class Measurement:
     rate: float
     peak: float
     round_trip: float | None  # of an ordinary call; None for a layer within a chain
+    shapes: str | None = None  # like "1x576 -> 1x1"; reports of the first release lack these two
+    precision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,8 @@ class Report:
     measurements: list[Measurement]
 
     def to_json(self) -> str:
-        """What `neonrpc bench --json` prints and `--compare` reads."""
-        document: dict[str, Any] = {"format_version": FORMAT_VERSION} | asdict(self)
-        if not self.device.features:  # so that an older report is written back as it was
-            del document["device"]["features"]
-        return json.dumps(document, indent=2)
+        """What `neonrpc bench --json` prints, and `--compare` and `neonrpc compare` read."""
+        return json.dumps(as_document(self), indent=2)
 
     def __str__(self) -> str:
         header = ("", "threads", "p50", "p99", "rate", "of peak", "round trip")
@@ -56,7 +59,7 @@ class Report:
                 duration(row.p50),
                 duration(row.p99),
                 f"{row.rate:.1f} {row.unit:7}",
-                f"{row.rate / row.peak:.0%}",
+                f"{row.rate / row.peak:.0%}" if row.peak > 0 else "",
                 "" if row.round_trip is None else duration(row.round_trip),
             )
             for row in self.measurements
@@ -65,9 +68,37 @@ class Report:
         return "\n\n".join((describe(self.device), table(header, rows), conditions))
 
 
-def make_report(device: Info, benchmark: Benchmark, call: Callable[[], Any]) -> Report:
-    """`call` makes the same call in the ordinary way."""
+def as_document(report: Report) -> dict[str, Any]:
+    document: dict[str, Any] = {"format_version": FORMAT_VERSION} | asdict(report)
+    for part in (document["device"], *document["measurements"]):
+        for name in _ADDED:  # so that an older report is written back as it was
+            if not part.get(name):
+                part.pop(name, None)
+    return document
+
+
+def describe_shapes(inputs: Iterable[Array], outputs: Iterable[Array]) -> str:
+    sides = (", ".join(shape_text(array.shape) for array in side) for side in (inputs, outputs))
+    return " -> ".join(sides)
+
+
+def benchmark_of(result: Result) -> Benchmark:
+    if result.benchmark is None:
+        raise Error("the server's reply has no benchmark")
+    return result.benchmark
+
+
+def make_report(
+    device: Info,
+    result: Result,
+    request: Kernel | Run,
+    call: Callable[[], Sequence[Array]],
+    precision: str = "float32",
+) -> Report:
+    """`call` makes the request in the ordinary way."""
+    benchmark = benchmark_of(result)
     parts = benchmark.measurements
+    shapes = describe_shapes((array for _, array in tensors_in(request)), call())
     measurements = [
         Measurement(
             f"{index} {part.name}" if part is not parts[-1] else part.name,
@@ -78,14 +109,16 @@ def make_report(device: Info, benchmark: Benchmark, call: Callable[[], Any]) -> 
             "GFLOP/s" if part.flops else "GB/s",
             (part.flops or part.bytes) / part.p50 / 1e9,
             part.peak / 1e9,
-            _round_trip(call) if part is parts[-1] else None,
+            round_trip(call) if part is parts[-1] else None,
+            shapes,
+            precision,
         )
         for index, part in enumerate(parts)
     ]
     return Report(device, benchmark.before, benchmark.after, measurements)
 
 
-def _round_trip(call: Callable[[], Any]) -> float:
+def round_trip(call: Callable[[], Any]) -> float:
     times: list[float] = []
     while len(times) < _ROUND_TRIPS and sum(times) < _ROUND_TRIP_SECONDS:
         start = perf_counter()
@@ -104,13 +137,14 @@ def read_report(saved: bytes) -> Report:
                 f"and this release reads {FORMAT_VERSION}; upgrade neonrpc"
             )
         measurements = [_known(Measurement, row) for row in document["measurements"]]
-        if not all(0 < row.p50 < math.inf for row in measurements):
+        if not all(row.p50 > 1e-100 for row in measurements):
             raise ValueError("a measurement lacks a positive p50")
         before, after = (_known(Conditions, document[when]) for when in ("before", "after"))
-        features = tuple(map(str, document["device"].get("features", ())))
-        return Report(
-            _known(Info, document["device"] | {"features": features}), before, after, measurements
-        )
+        device = document["device"]
+        lists = {
+            name: tuple(map(str, device.get(name, ()))) for name in ("features", "cpu_features")
+        }
+        return Report(_known(Info, device | lists), before, after, measurements)
     except KeyError as error:
         raise ValueError(f"it has no {error}") from None
     except (TypeError, AttributeError, RecursionError):
@@ -119,11 +153,24 @@ def read_report(saved: bytes) -> Report:
 
 def _known(kind: type[Any], saved: dict[str, Any]) -> Any:
     """Passes over fields that a later release has added."""
+    values = {}
     for field in fields(kind):
-        value, expected = saved[field.name], cast(Any, field.type)
+        value = saved.get(field.name) if field.name in _ADDED else saved[field.name]
+        expected = cast(Any, field.type)
         expected = get_origin(expected) if get_origin(expected) in (dict, tuple) else expected
-        forms = (0, 0.0) if isinstance(value, int | float) else (value,)  # JSON has one number
+        is_number = isinstance(value, int | float)
+        forms = (0, 0.0) if is_number else (value,)  # JSON has one number
         fits = any(isinstance(form, expected) for form in forms)
-        if not fits or (isinstance(value, str) and not value.isprintable()):
+        if (
+            not fits
+            or (is_number and not abs(cast(float, value)) < 1e100)
+            or _is_unprintable(value)
+        ):
             raise ValueError(f"its {field.name} is {value!r:.40}")
-    return kind(**{field.name: saved[field.name] for field in fields(kind)})
+        values[field.name] = value
+    return kind(**values)
+
+
+def _is_unprintable(value: object) -> bool:
+    texts = value if isinstance(value, tuple) else (value,)
+    return any(isinstance(text, str) and not text.isprintable() for text in texts)

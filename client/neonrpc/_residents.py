@@ -17,9 +17,14 @@ _KEPT_SHAPES = 8
 
 class Residents:
     def __init__(
-        self, transport: Transport, settings: Settings, parts: Sequence[Part], precision: str
+        self,
+        transport: Transport,
+        settings: Settings,
+        parts: Sequence[Part],
+        name: str,
+        precision: str,
     ) -> None:
-        self._precision = precision
+        self._name, self._precision = name, precision
         self._transport, self._settings, self._parts = transport, settings, parts
         self._lock = threading.Lock()
         self._recent: dict[object, ModelTransport] = {}  # least recently used first
@@ -49,14 +54,14 @@ class Residents:
             else:
                 described.append(part)
         model = layers.Model(tuple(described), lanes, self._precision)
-        return self._transport.load(self._settings, model)
+        return self._transport.load(self._settings, model, self._name)
 
     def _after(self, before: Sequence[layers.Layer], shapes: Sequence[Shape]) -> Sequence[Shape]:
         """The rules of the layers' shapes are the device's, so it is asked to run them."""
         if not before:
             return shapes
         start = self._transport.load(
-            self._settings, layers.Model(tuple(before), 0, self._precision)
+            self._settings, layers.Model(tuple(before), 0, self._precision), self._name
         )
         return [start.run(self._settings, Run(np.zeros(shapes[0], np.uint8)))[0].shape]
 

@@ -8,15 +8,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
-      # Set the threshold to your own deadline. Loads and benchmarks are slow by nature.
+      # Set the threshold to your own deadline. Loads and benchmarks are slow by nature, and
+      # models are watched one by one, so that a busy fast one hides no slow one.
       - alert: NeonrpcSlow
         expr: >
           histogram_quantile(0.99, sum by (instance, kernel, le)
           (rate(neonrpc_request_duration_seconds_bucket{phase="total", kernel!~"load|bench"}[5m]))) > 0.25
+          unless (sum by (instance, kernel) (neonrpc_requests_total{kernel=~"model|stream"})
+          and on (instance) neonrpc_model_requests_total)
+          or histogram_quantile(0.99, sum by (instance, model, le)
+          (rate(neonrpc_model_duration_seconds_bucket{phase="total"}[5m]))) > 0.25
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "p99 of {{ $labels.kernel }} on {{ $labels.instance }} is over 250 ms"
+          summary: "p99 of {{ $labels.model }}{{ $labels.kernel }} on {{ $labels.instance }} is over 250 ms"
 
       - alert: NeonrpcErrors
         expr: >
@@ -33,3 +38,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is slowed down: {{ $labels.reason }}"
+
+      # A Raspberry Pi starts to slow down at 80 °C. Jetsons take more: raise it for them.
+      - alert: NeonrpcHot
+        expr: max by (instance) (neonrpc_temperature_celsius) >= 80
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value }} °C"
+
+      - alert: NeonrpcNotFinite
+        expr: increase(neonrpc_model_nonfinite_results_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} gives NaNs or infinities"

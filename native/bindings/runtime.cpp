@@ -1,5 +1,6 @@
 #include "bindings/bindings.h"
 #include "graph/step.h"
+#include "kernels/finite.h"
 #include "kernels/peak.h"
 
 namespace neonrpc::bindings {
@@ -32,6 +33,19 @@ void bind_runtime(py::module_& module) {
       .def(py::init<const Context&, size_t>(), py::keep_alive<1, 2>())
       .def("cancel", &Context::cancel)
       .def("stop_if_cancelled", &Context::stop_if_cancelled);
+
+  // Of the dense arrays that a program gave. Those of bytes are passed over.
+  module.def("all_finite", [](const py::tuple& arrays) {
+    for (const py::handle item : arrays) {
+      require(py::isinstance<py::array>(item), "a result is not an array");
+      const auto array = py::reinterpret_borrow<py::array>(item);
+      require(array.flags() & py::array::c_style, "a result is not dense");
+      if (array.itemsize() == sizeof(float) &&
+          !all_finite(static_cast<const float*>(array.data()), array.size()))
+        return false;
+    }
+    return true;
+  });
 
   module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());
   module.def("stream_read",

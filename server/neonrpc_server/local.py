@@ -12,7 +12,7 @@ from time import perf_counter
 from neonrpc._contract import layers
 from neonrpc._contract.errors import DeadlineExceeded, StateLost, Unavailable
 from neonrpc._contract.requests import Bench, Feed, Kernel, Open, Request, Run, StreamStep
-from neonrpc._contract.results import Benchmark, Info, Result
+from neonrpc._contract.results import Info, Result
 from neonrpc._contract.sizes import parse_size
 from neonrpc._contract.tensors import Array
 from neonrpc._contract.transport import Settings, Transport
@@ -56,12 +56,10 @@ class LocalTransport(Transport):
             return self.repeat(settings, job.program.run, tensors)
         return self.serve(settings, request).outputs
 
-    def bench(self, settings: Settings, request: Bench, model: Chain | None = None) -> Benchmark:
-        benchmark = self.serve(settings, request, model).benchmark
-        assert benchmark
-        return benchmark
+    def bench(self, settings: Settings, request: Bench) -> Result:
+        return self.serve(settings, request)
 
-    def load(self, settings: Settings, model: layers.Model) -> "_LocalModel":
+    def load(self, settings: Settings, model: layers.Model, name: str) -> "_LocalModel":
         start, context = perf_counter(), self._context_for(settings)
         try:
             chain, _ = self._engine.compile(model)
@@ -137,8 +135,8 @@ class _LocalModel:
         self._last = form, runs.again(request, self.model)
         return outputs
 
-    def bench(self, settings: Settings, request: Bench) -> Benchmark:
-        return self._transport.bench(settings, request, self.model)
+    def bench(self, settings: Settings, request: Bench) -> Result:
+        return self._transport.serve(settings, request, self.model)
 
     def open_stream(self, settings: Settings, request: Open) -> "_LocalStream":
         session = Session()

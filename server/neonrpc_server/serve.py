@@ -19,6 +19,7 @@ from .limits import Limits
 from .monitoring import logs
 from .monitoring.history import History
 from .monitoring.http import MetricsServer
+from .monitoring.ledger import Ledger
 from .monitoring.metrics import Metrics
 
 _log = logging.getLogger("neonrpc")
@@ -43,27 +44,43 @@ class Server:
     def __init__(self, config: Config) -> None:
         self.engine = Engine(config.threads, config.limits, config.sysfs)
         self._budget = Budget(config.limits)
-        metrics = Metrics(self.engine, self._budget)
-        self._history = History(self.engine, self._budget, metrics)
-        service = Service(self.engine, self._budget, metrics)
+        self._ledger = ledger = Ledger()
+        metrics = Metrics(self.engine, self._budget, ledger)
+        self._history = History(self.engine, self._budget, ledger)
+        service = Service(self.engine, self._budget, ledger)
         self._door = Door(service, config.listen, config.tls_dir, config.token, config.insecure)
         self.address = self._door.address
+        self._history.about |= {
+            "address": self.address,
+            "tls": config.tls_dir is not None,
+            "token": config.token is not None,
+        }
         self.metrics = config.metrics and MetricsServer(config.metrics, metrics, self._history)
         self._door.open()
         self._stopped = threading.Event()
+        self._seen = self._trimmed = 0  # counts of admissions
         threading.Thread(target=self._keep_house, daemon=True).start()
 
     def _keep_house(self) -> None:
-        seen = trimmed = 0
+        chores = [self._door.callers.cancel_stalled, self._ledger.settle, self._trim_when_quiet]
+        chores += [self._history.sample_if_due] * bool(self.metrics)
+        failing: set[object] = set()
         while not self._stopped.wait(_SWEEP_SECONDS):
-            self._door.callers.cancel_stalled()
-            if self.metrics:
-                self._history.sample_if_due()
-            admissions = self._budget.admissions
-            if trimmed != admissions == seen and self._budget.calls == 0:
-                allocator.return_freed_memory()
-                trimmed = admissions
-            seen = admissions
+            for chore in chores:
+                try:
+                    chore()
+                    failing.discard(chore)
+                except Exception:  # one must not end the others, nor flood the log
+                    if chore not in failing:
+                        _log.exception("a chore failed", extra={"chore": chore.__name__})
+                    failing.add(chore)
+
+    def _trim_when_quiet(self) -> None:
+        admissions = self._budget.admissions
+        if self._trimmed != admissions == self._seen and self._budget.calls == 0:
+            allocator.return_freed_memory()
+            self._trimmed = admissions
+        self._seen = admissions
 
     def stop(self) -> None:
         self._door.close()

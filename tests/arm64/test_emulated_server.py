@@ -9,10 +9,10 @@ import pytest
 
 import neonrpc
 from arrays import assert_close, assert_same_bits
-from neonrpc._cli import demo
+from neonrpc._cli import demo, main
 from neonrpc._contract.functions import ARITY
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
-from onnx_models import silero_path
+from onnx_models import SILERO_FLAGS, detector, silero_path
 from servers import Server
 from speech import vowels
 
@@ -25,12 +25,15 @@ def core(request):
 
 
 @pytest.fixture(scope="module")
-def board(core):
+def emulated(core):
     command = [ROOT / "scripts/arm64_python.sh", "-m", "neonrpc", "serve"]
-    with (
-        Server(command=command, env={"QEMU_CPU": core}, startup=120) as server,
-        server.connect(timeout=120) as device,
-    ):
+    with Server(command=command, env={"QEMU_CPU": core}, startup=120) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def board(emulated):
+    with emulated.connect(timeout=120) as device:
         yield device
 
 
@@ -86,6 +89,20 @@ def test_silero_gives_the_hosts_bits(board):
     frames = vowels(16000, 50 * 576).reshape(50, 1, 576)
     with board.load(graph).stream() as there, neonrpc.local().load(graph).stream() as here:
         assert_same_bits(there.feed(frames), here.feed(frames))
+
+
+@pytest.mark.parametrize("is_silero", [True, False], ids=["Silero", "a detector"])
+def test_the_commands_take_a_model(emulated, is_silero, random, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("m.onnx").write_bytes(detector(random).SerializeToString())
+    np.save("x.npy", random(3, 1, 576) if is_silero else random(1, 3, 48, 64))
+    given = [emulated.address, *([str(silero_path()), *SILERO_FLAGS] if is_silero else ["m.onnx"])]
+    assert main(["check", *given]) == main(["run", *given, "x.npy", "-o", "y.npz"]) == 0
+    assert "is right on this board" in capsys.readouterr().out
+    assert main(["profile", *given, "--seconds", "0.1", "--json"]) == 0
+    Path("a.json").write_text(capsys.readouterr().out)
+    assert main(["compare", "a.json", "a.json"]) == 0
+    assert "aarch64: back end neon" in capsys.readouterr().out
 
 
 def test_modules_load_on_boards_with_large_pages():

@@ -51,3 +51,39 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, reason: under_voltage}
             exp_annotations: {summary: "bad is slowed down: under_voltage"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'neonrpc_model_duration_seconds_bucket{instance="bad", model="detector", phase="total", le="0.1"}', values: 0+0x12}
+      - {series: 'neonrpc_model_duration_seconds_bucket{instance="bad", model="detector", phase="total", le="1"}', values: 0+5x12}
+      - {series: 'neonrpc_model_duration_seconds_bucket{instance="bad", model="detector", phase="total", le="+Inf"}', values: 0+5x12}
+      - {series: 'neonrpc_model_duration_seconds_bucket{instance="bad", model="voice", phase="total", le="0.1"}', values: 0+9000x12}
+      - {series: 'neonrpc_model_duration_seconds_bucket{instance="bad", model="voice", phase="total", le="+Inf"}', values: 0+9000x12}
+      - {series: 'neonrpc_model_requests_total{instance="bad", model="detector", code="OK"}', values: 0+5x12}
+      - {series: 'neonrpc_requests_total{instance="bad", kernel="model", code="OK"}', values: 0+5x12}
+      - {series: 'neonrpc_request_duration_seconds_bucket{instance="bad", kernel="model", phase="total", le="1"}', values: 0+5x12}
+      - {series: 'neonrpc_request_duration_seconds_bucket{instance="bad", kernel="model", phase="total", le="+Inf"}', values: 0+5x12}
+    alert_rule_test:
+      - alertname: NeonrpcSlow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: detector}
+            exp_annotations: {summary: p99 of detector on bad is over 250 ms}
+
+  - interval: 1m
+    input_series:
+      - {series: 'neonrpc_temperature_celsius{instance="bad", zone="cpu"}', values: 70 82 86 86}
+      - {series: 'neonrpc_temperature_celsius{instance="good", zone="cpu"}', values: 70 75 79 81}
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="bad", model="voice"}', values: 0 0 1 9}
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="good", model="voice"}', values: 0 0 0 0}
+    alert_rule_test:
+      - alertname: NeonrpcHot
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: bad is at 86 °C}
+      - alertname: NeonrpcNotFinite
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: voice}
+            exp_annotations: {summary: voice on bad gives NaNs or infinities}

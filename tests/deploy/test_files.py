@@ -64,7 +64,7 @@ def test_the_dashboard_is_what_its_script_generates():
 
 
 def test_prometheus_configuration_and_alerts():
-    assert "4 rules found" in output_of(
+    assert "6 rules found" in output_of(
         "promtool", "check", "config", DEPLOY / "monitoring/prometheus.yml"
     )
     assert "SUCCESS" in output_of(

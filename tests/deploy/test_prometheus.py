@@ -35,7 +35,12 @@ def query(loaded, tmp_path_factory):
     boards.write_text(boards.read_text().replace("[]", f'["{loaded.metrics_address}"]'))
 
     def ask(text):
-        for variable, value in {"$board": ".*", "$kernel": ".*", "$__rate_interval": "20s"}.items():
+        for variable, value in {
+            "$board": ".*",
+            "$kernel": ".*",
+            "$model": ".*",
+            "$__rate_interval": "20s",
+        }.items():
             text = text.replace(variable, value)
         reply = http_get(f"http://127.0.0.1:{port}/api/v1/query?{urlencode({'query': text})}")
         return [float(series["value"][1]) for series in json.loads(reply)["data"]["result"]]

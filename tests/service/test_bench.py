@@ -20,7 +20,7 @@ def test_the_suite_has_every_case_of_a_first_format_report(run):
     status, output = run("bench", *QUICK, "--compare", str(FIRST_FORMAT), "--plot", "both.PNG")
     assert status == 0
     assert "speed-up" in output
-    assert "not saved" not in output
+    assert output.count("x\n") == 19
     with Image.open("both.PNG") as plot:
         assert plot.format == "PNG"
 

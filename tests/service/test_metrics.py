@@ -49,7 +49,7 @@ def test_calls_are_counted_under_fixed_labels(random):
         buckets = {
             float(s.labels["le"]): s.value
             for s in server.samples()
-            if s.name.endswith("_bucket")
+            if s.name == "neonrpc_request_duration_seconds_bucket"
             and (s.labels["kernel"], s.labels["phase"]) == ("exp", "compute")
         }
         assert buckets == {bound: compute <= bound for bound in buckets}

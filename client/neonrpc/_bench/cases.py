@@ -33,8 +33,8 @@ class Case(NamedTuple):
             layer, x = call
             with device.load(layer) as model:
                 return model.bench(x, seconds=seconds, threads=threads)
-        benchmark = device._transport.bench(device._settings, Bench(call, seconds, threads))
-        return make_report(device.info(), benchmark, partial(device._several, call))
+        result = device._transport.bench(device._settings, Bench(call, seconds, threads))
+        return make_report(device.info(), result, call, partial(device._several, call))
 
 
 class _Requests(Kernels[Kernel, Kernel]):

@@ -1,11 +1,12 @@
-"""Sets a report beside a saved one, as a table or a plot."""
+"""Sets one report beside another."""
 
 from pathlib import Path
 
 from .._contract.errors import InvalidArgument
-from .._display import describe, duration, table
-from .._extras import import_extra
+from .._display import duration, table
 from .._report import Measurement, Report, read_report
+
+Pair = tuple[Measurement, Measurement | None]
 
 
 def load_report(path: str) -> Report:
@@ -16,53 +17,38 @@ def load_report(path: str) -> Report:
         raise InvalidArgument(f"cannot read {path} as a benchmark report: {reason}") from None
 
 
-def _counterpart(row: Measurement, saved: Report) -> Measurement | None:
-    """The same case, on the same number of threads if it was saved: boards differ in cores."""
-    same = [other for other in saved.measurements if other.name == row.name]
-    return min(same, key=lambda other: other.threads != row.threads, default=None)
+def _differences(row: Measurement, other: Measurement) -> list[str]:
+    """Reports of the first release have no shapes, and are all float32."""
+    forms = [
+        ("shapes", row.shapes or other.shapes, other.shapes or row.shapes),
+        ("precision", row.precision or "float32", other.precision or "float32"),
+    ]
+    return [f"{what} {own} against {theirs}" for what, own, theirs in forms if own != theirs]
 
 
-def comparison(report: Report, saved: Report) -> str:
-    rows = []
+def pair_up(report: Report, other: Report) -> list[Pair]:
+    """With the same case, on the same number of threads if it is there: boards differ in cores."""
+    pairs: list[Pair] = []
     for row in report.measurements:
-        other = _counterpart(row, saved)
-        theirs = ("", "not saved", "")
-        if other:
-            theirs = (str(other.threads), duration(other.p50), f"{other.p50 / row.p50:.2f}x")
-        rows.append((row.name, str(row.threads), duration(row.p50), *theirs))
-    header = ("", "threads", "p50", "saved threads", "saved p50", "speed-up")
-    return f"saved: {describe(saved.device)}\n\n{table(header, rows)}"
+        same = [e for e in other.measurements if e.name == row.name and not _differences(row, e)]
+        pairs.append((row, min(same, key=lambda e: e.threads != row.threads, default=None)))
+    return pairs
 
 
-class Plot:
-    """Made before the benchmark runs, so that a missing library or a bad path loses nothing."""
-
-    def __init__(self, path: str) -> None:
-        self._path = Path(path).expanduser()
-        if self._path.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InvalidArgument(f"--plot is {path}; expected a .png, .svg or .pdf file")
-        if not self._path.parent.is_dir():
-            raise InvalidArgument(f"--plot is {path}, whose folder does not exist")
-        self._figure = import_extra("matplotlib.figure", "plot", "--plot").Figure
-
-    def draw(self, report: Report, saved: Report | None) -> None:
-        rows = report.measurements
-        figure = self._figure((9, 2 + 0.3 * len(rows)), layout="constrained")
-        axes, places = figure.subplots(), range(len(rows))
-        p50s, p99s = [1e6 * row.p50 for row in rows], [1e6 * row.p99 for row in rows]
-        axes.plot(p50s, places, "o", color="#2170c8", label="p50")
-        axes.hlines(places, p50s, p99s, color="#2170c8", label="to p99")
-        title = describe(report.device)
-        if saved:
-            others = [_counterpart(row, saved) for row in rows]
-            times = [1e6 * other.p50 if other else None for other in others]
-            axes.plot(times, places, "D", color="#b56a00", fillstyle="none", label="saved p50")
-            title += f"\nsaved: {describe(saved.device)}"
-        swept = len({row.threads for row in rows}) > 1
-        labels = [f"{row.name}, threads={row.threads}" if swept else row.name for row in rows]
-        axes.set_yticks(places, labels, parse_math=False)
-        axes.set(xscale="log", xlabel="microseconds on the device", ylim=(len(rows) - 0.5, -0.5))
-        axes.grid(color="#e1e6ec")
-        figure.suptitle(title, fontsize=10, parse_math=False)
-        figure.legend(loc="outside lower center", ncols=3, frameon=False)
-        figure.savefig(self._path, dpi=110)
+def comparison(report: Report, other: Report, own: str, theirs: str) -> str:
+    """`own` and `theirs` are words for the two. The speed-up is that of `report`."""
+    rows, notes = [], []
+    for row, match in pair_up(report, other):
+        cells = ("", "-", "")
+        if match:
+            cells = (str(match.threads), duration(match.p50), f"{match.p50 / row.p50:.2f}x")
+        elif namesakes := [each for each in other.measurements if each.name == row.name]:
+            nearest = min((_differences(row, each) for each in namesakes), key=len)
+            notes.append(f"{row.name} is not compared, since {own} has {' and '.join(nearest)}")
+        else:
+            notes.append(f"{row.name} is not in {theirs}")
+        rows.append((row.name, str(row.threads), duration(row.p50), *cells))
+    names = {row.name for row in report.measurements}
+    notes += [f"{e.name} is only in {theirs}" for e in other.measurements if e.name not in names]
+    header = ("", "threads", f"p50 in {own}", "threads", f"p50 in {theirs}", "speed-up")
+    return "\n\n".join(filter(None, (table(header, rows), "\n".join(dict.fromkeys(notes)))))

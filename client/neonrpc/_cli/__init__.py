@@ -1,4 +1,4 @@
-"""The `neonrpc` command. Each module here is one subcommand, and its docstring is its help."""
+"""The `neonrpc` command. Each of its subcommands is a module, whose docstring is its help."""
 
 import argparse
 import os
@@ -8,9 +8,10 @@ from typing import NoReturn
 
 from .._contract.errors import Error, InvalidArgument
 from .._contract.version import __version__
-from . import bench, certs, check, demo, info, run, serve
+from .._display import printable
+from . import bench, certs, check, compare, demo, info, profile, run, serve
 
-_COMMANDS = (demo, serve, info, run, check, bench, certs)
+_COMMANDS = (demo, serve, info, run, check, profile, bench, compare, certs)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="neonrpc",
-        description="Run NEON kernels on an ARM board, from a laptop.",
+        description="Run ONNX models and NEON kernels on an ARM board, from a laptop.",
         epilog="example: neonrpc demo",
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -54,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (Error, OSError) as error:
-        print(f"neonrpc: {' '.join(str(error).split())}", file=sys.stderr)
+        lines = map(printable, f"neonrpc: {error}".strip().splitlines())
+        print(*lines, sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InvalidArgument) else 1
     except KeyboardInterrupt:
         return 130

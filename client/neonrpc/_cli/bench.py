@@ -2,6 +2,7 @@
 
 With no KERNEL it runs a short suite. A size is the number of values for a function, the hidden size
 for a GRU or an LSTM, the width for dense, the channels for a convolution, or an image's side.
+Of an ONNX file it times only the GRU and LSTM nodes; `neonrpc profile` times the whole model.
 
 examples:
   neonrpc bench ssh://pi@board --json > pi4.json
@@ -11,6 +12,7 @@ examples:
 """
 
 import argparse
+import shlex
 import sys
 from dataclasses import replace
 from functools import partial
@@ -19,20 +21,15 @@ from pathlib import Path
 
 from .. import _options
 from .._bench.cases import SWEEPS, Case, Cases, default_suite
-from .._bench.compare import Plot, comparison, load_report
+from .._bench.compare import comparison, load_report
 from .._contract.errors import InvalidArgument
+from .._display import describe, printable
 from .._extras import import_extra
 from .._layers.recurrent import GRU
 from .._report import Report
+from .plots import Plot
 from .progress import with_progress
-from .target import add_json, add_target, open_target
-
-
-def _counts(text: str) -> list[int]:
-    words = text.replace(",", " ").split()
-    if not words or not all(word.isdecimal() and 0 < float(word) < 2**31 for word in words):
-        raise argparse.ArgumentTypeError(f"{text!r:.40} is not positive whole numbers, like 1,2,4")
-    return [int(word) for word in words]
+from .target import add_json, add_target, check_threads, counts, open_target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--threads", "numbers of threads (default: the server's)"),
     ):
         parser.add_argument(
-            flag, metavar="N,...", type=_counts, nargs="+", action="extend", help=text
+            flag, metavar="N,...", type=counts, nargs="+", action="extend", help=text
         )
     parser.add_argument(
         "--seconds", type=float, default=0.5, help="for each measurement (default: 0.5)"
@@ -78,9 +75,21 @@ def _cases(options: argparse.Namespace, max_tensor_bytes: int) -> list[Case]:
     import_extra("onnx", "onnx", "an ONNX file")
     from .._layers.onnx_import import read_every_onnx_node
 
+    cells, others = read_every_onnx_node(path)
+    whole = f"`neonrpc profile {shlex.quote(options.target)} {shlex.quote(options.kernel)}`"
+    if not cells:
+        raise InvalidArgument(f"{path} has no GRU or LSTM node to time; {whole} times the model")
+    listed = ", ".join(f"{operator} {count}" for operator, count in others.most_common(6))
+    listed += ", and more" * (len(others) > 6)
+    note = (
+        f"this times only the {len(cells)} recurrent nodes, at --steps and --batch and not the "
+        f"file's shapes. It leaves out {others.total()} others ({listed or 'none'}); "
+        f"{whole} times the whole model"
+    )
+    print(f"neonrpc: {printable(note)}", file=sys.stderr)
     return [
         maker.recurrent(name, partial(GRU._of, fields), len(fields.cells[0].input_weight))
-        for (name, fields), maker in product(read_every_onnx_node(path), makers)
+        for (name, fields), maker in product(cells, makers)
     ]
 
 
@@ -91,8 +100,7 @@ def main(options: argparse.Namespace) -> None:
         info = device.info()
         cases = {case.name: case for case in _cases(options, info.limits["max_tensor_bytes"])}
         threads = _listed(options.threads) or [info.threads]
-        if max(threads) > info.threads:
-            raise InvalidArgument(f"--threads has {max(threads)}; the server has {info.threads}")
+        check_threads(threads, info)
         reports, rows = [], []
         for name, count in with_progress(list(product(cases, threads)), lambda run: run[0]):
             reports.append(cases[name].measure(device, options.seconds, count))
@@ -100,6 +108,10 @@ def main(options: argparse.Namespace) -> None:
     report = Report(info, reports[0].before, reports[-1].after, rows)
     print(report.to_json() if options.json else report)
     if saved:
-        print(f"\n{comparison(report, saved)}", file=sys.stderr if options.json else sys.stdout)
+        text = comparison(report, saved, "this run", "the saved one")
+        print(
+            f"\nsaved: {describe(saved.device)}\n\n{text}",
+            file=sys.stderr if options.json else sys.stdout,
+        )
     if plot:
-        plot.draw(report, saved)
+        plot.reports(report, saved, "this run", "the saved one")

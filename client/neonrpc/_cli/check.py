@@ -1,10 +1,17 @@
-"""Check every kernel on a board against float64 references computed here.
+"""Check that a board gives right answers, for an ONNX file or for every kernel.
 
-Inputs include edge sizes and special values. A bound of 0 ULP means correctly rounded, and a
-relative error is a share of the largest exact value. The exit status is 1 if any kernel fails.
+A file also runs here in onnxruntime, over several frames if it has state. If an output is wrong,
+the first node that goes wrong is named.
 
-example:
+With no file, each kernel meets float64 references, at edge sizes and special values. A bound of
+0 ULP means correctly rounded, and a relative error is a share of the largest exact value.
+
+The exit status is 1 if anything fails.
+
+examples:
   neonrpc check ssh://pi@board
+  neonrpc check ssh://pi@board detector.onnx --precision int8 --input photo.npy
+  neonrpc check pi.local vad.onnx --shape input=1x576 --constant sr=16000 --state state=stateN
 """
 
 import argparse
@@ -17,13 +24,17 @@ from .._contract.errors import DeadlineExceeded, Error, Unauthenticated, Unavail
 from .._device import Device
 from .._display import describe, table
 from .._verify.checks import CHECKS, Check, Trial
+from .check_model import check_model
+from .model_flags import add_model_flags, refuse_model_flags
 from .progress import with_progress
 from .target import add_json, add_target, open_target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="an ONNX file")
     add_json(parser)
+    add_model_flags(parser)
 
 
 def _outcome(device: Device, check: Check) -> dict[str, Any]:
@@ -47,6 +58,9 @@ def _outcome(device: Device, check: Check) -> dict[str, Any]:
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.model:
+        return check_model(options)
+    refuse_model_flags(options)
     with open_target(options) as device:
         info = device.info()
         checks = [check for check in CHECKS if check.feature in (None, *info.features)]

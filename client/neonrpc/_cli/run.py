@@ -1,10 +1,15 @@
-"""Run one kernel on .npy files, or resize a PNG or JPEG.
+"""Run an ONNX file or one kernel on .npy files, or resize a PNG or JPEG.
+
+An ONNX file takes FILE or NAME=FILE for each input, and its outputs are saved by name in an .npz.
+Inputs with a leading axis of time are streamed frame by frame, and the outputs then have it too.
 
 KERNEL is a method of Device. Its arguments follow in order, or by name as NAME=VALUE or
 --NAME VALUE. A value is a file, a number, a size like 480x640 (height first), true, false, none
 or a word.
 
 examples:
+  neonrpc run pi.local detector.onnx photo.npy -o boxes.npz
+  neonrpc run pi.local denoiser.onnx mix=frames.npy --state cache=cache_out -o clean.npz
   neonrpc run pi.local exp x.npy -o y.npy
   neonrpc run pi.local dense x.npy weight.npy activation=relu -o y.npy
   neonrpc run pi.local evaluate "a*exp(b)" a=a.npy b=b.npy -o y.npy
@@ -25,6 +30,9 @@ from .._display import duration
 from .._kernels import Kernels
 from .._options import choice
 from .files import is_image, read_array, write_array
+from .model_file import is_model_file
+from .model_flags import add_model_flags, refuse_model_flags
+from .run_model import run_model
 from .target import add_target, open_target
 
 _KERNELS = [name for name in vars(Kernels) if not name.startswith("_")]
@@ -40,7 +48,9 @@ class _ByName(argparse.Action):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
-    parser.add_argument("kernel", metavar="KERNEL", help=", ".join(_KERNELS))
+    parser.add_argument(
+        "kernel", metavar="KERNEL", help=f"an ONNX file, or one of {', '.join(_KERNELS)}"
+    )
     parser.add_argument("arguments", metavar="ARGUMENT", nargs="*", help="VALUE or NAME=VALUE")
     parser.add_argument(
         "-o",
@@ -48,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="where to save the result; further results get -2, -3... (default: print it)",
     )
+    add_model_flags(parser, takes_input=False)
     parser.set_defaults(named=[])
     names = {
         name
@@ -78,6 +89,13 @@ def _value(text: str) -> Any:
 
 
 def main(options: argparse.Namespace) -> None:
+    if is_model_file(options.kernel):
+        return run_model(options)
+    refuse_model_flags(options)
+    return _run_kernel(options)
+
+
+def _run_kernel(options: argparse.Namespace) -> None:
     kernel = choice("KERNEL", options.kernel, _KERNELS)
     texts = [*options.arguments, *options.named]
     positional: list[Any] = [texts.pop(0)] if kernel == "evaluate" and texts else []

@@ -1,16 +1,46 @@
-"""The arguments that every client command starts with."""
+"""The arguments that the client commands share."""
 
 import argparse
 import os
+from collections.abc import Sequence
 
+from .._contract.errors import InvalidArgument
+from .._contract.results import Info
 from .._device import Device, connect
 from .._wire.credentials import read_token
+
+_FILE_SUFFIXES = (".onnx", ".npy", ".npz", ".json", ".png", ".jpg", ".jpeg", ".wav")
+
+
+def _target(text: str) -> str:
+    is_address = text.lower().startswith(("ssh://", "unix:"))
+    if not is_address and (text.lower().endswith(_FILE_SUFFIXES) or os.path.dirname(text)):
+        if "://" in text:
+            return text  # `connect` says what it takes
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is a file's name, but a server's address comes first, like ssh://pi@board, "
+            "or localhost with `neonrpc serve` running here"
+        )
+    return text
+
+
+def counts(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and 0 < float(word) < 2**31 for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r:.40} is not positive whole numbers, like 1,2,4")
+    return [int(word) for word in words]
+
+
+def check_threads(threads: Sequence[int], info: Info) -> None:
+    if max(threads) > info.threads:
+        raise InvalidArgument(f"--threads has {max(threads)}; the server has {info.threads}")
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="TARGET",
+        type=_target,
         help="HOST[:PORT], ssh://USER@HOST, unix:PATH, or hosts joined by commas",
     )
     parser.add_argument(

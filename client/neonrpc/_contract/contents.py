@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -43,18 +43,18 @@ def tensors_in(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
 
 def with_tensors(value: T, change: Callable[[Array], Array]) -> T:
     """A copy in which each tensor is changed."""
-
-    def copy(item: Any) -> Any:
-        if isinstance(item, np.ndarray):
-            return change(item)
-        if not _may_hold_tensors(item):
-            return item
-        if type(item) is tuple:
-            return tuple(map(copy, item))
-        return replace(item, **{name: copy(getattr(item, name)) for name in _defaults(type(item))})
-
-    copied: T = copy(value)
-    return copied
+    # No inner function recurses here: that is a cycle, which would keep the tensors alive.
+    copied: Any = value
+    if isinstance(value, np.ndarray):
+        copied = change(value)
+    elif type(value) is tuple and _may_hold_tensors(value):
+        copied = tuple([with_tensors(item, change) for item in copied])
+    elif _may_hold_tensors(value):
+        parts = {
+            name: with_tensors(getattr(value, name), change) for name in _defaults(type(value))
+        }
+        copied = replace(copied, **parts)
+    return cast(T, copied)
 
 
 def outline(value: Any) -> Any:

@@ -16,6 +16,7 @@ FEATURES = {
     "lanes": "lanes",
     "model_lookup": "asking for a model by its id",
     "precision": "float16 and int8 weights",
+    "profile": "profiling a model",
     "reshape": "Reshape",
     "stateless_streams": "streaming a model without state",
 }

@@ -11,6 +11,7 @@ from .operators import Resize
 from .tensors import Array
 
 MAX_LENGTHS = 1 << 18
+MAX_NAME = 64  # characters, of a model's
 
 
 @dataclass(slots=True, eq=False)
@@ -103,6 +104,7 @@ Kernel: TypeAlias = (
 class Load:
     model: Model | None = None
     model_id: str = ""
+    name: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -118,6 +120,7 @@ class Run:
     more_inputs: tuple[Array, ...] = ()
     model_id: str = ""
     model: Model | None = None
+    name: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -125,6 +128,8 @@ class Bench:
     call: "Call"
     seconds: float = 1.0
     threads: int | None = None
+    profile: bool = False
+    period: float = 0.0
 
 
 Call: TypeAlias = Kernel | Load | Run | Bench
@@ -135,6 +140,7 @@ class Open:
     state: tuple[Array, ...] = ()
     model_id: str = ""
     model: Model | None = None
+    name: str = ""
 
 
 @dataclass(slots=True, eq=False)

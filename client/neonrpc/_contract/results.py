@@ -73,6 +73,8 @@ class Benchmark:
     threads: int = 0
     before: Conditions
     after: Conditions
+    resident_bytes: int = 0
+    working_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False)

@@ -1,6 +1,7 @@
 """Makes a layer of one GRU or LSTM node of an ONNX file."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -31,12 +32,13 @@ def read_onnx(family: Family, source: Any, name: str | None) -> Recurrent:
     raise refuse("node", name, f"just one of the graph's {family.name} nodes: {names}")
 
 
-def read_every_onnx_node(path: os.PathLike[str]) -> list[tuple[str, Recurrent]]:
-    """Each GRU and LSTM, with a name for it."""
+def read_every_onnx_node(
+    path: os.PathLike[str],
+) -> tuple[list[tuple[str, Recurrent]], Counter[str]]:
+    """Each GRU and LSTM, with a name for it, and the other nodes by operator."""
     cells = Cells(path)
-    if not cells.found:
-        raise cells.none_found("GRU or LSTM")
-    return [(f"{cell.operator} {cell.name!r}", _read_cell(cells, cell)) for cell in cells.found]
+    read = [(f"{cell.operator} {cell.name!r}", _read_cell(cells, cell)) for cell in cells.found]
+    return read, cells.operators - Counter(cell.operator for cell in cells.found)
 
 
 def _read_cell(cells: Cells, found: FoundCell) -> Recurrent:

@@ -1,5 +1,6 @@
 """Finds the GRU and LSTM nodes of a file, with whatever constants reach them."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class Cells:
     def __init__(self, source: Any) -> None:
         self._file = file = OnnxFile(source)
         self._walks = _Guessing(file, 1), _Guessing(file, 2)
+        self.operators = Counter(node.op_type for _, node in self._walks[0].nodes)
         self.found = [
             FoundCell(label(node), list(node.output), node.op_type, place)
             for place, (_, node) in enumerate(self._walks[0].nodes)
@@ -51,7 +53,7 @@ class Cells:
         ]
 
     def none_found(self, wanted: str) -> InvalidArgument:
-        held = dict.fromkeys(node.op_type for _, node in self._walks[0].nodes)
+        held = self.operators
         missing = f"{self._file.label} has no {wanted} node"
         if quantised := [name for name in held if is_quantised(name) and name.endswith(_FAMILIES)]:
             return InvalidArgument(

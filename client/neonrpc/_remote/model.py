@@ -13,7 +13,7 @@ from .._contract.features import features_of, require
 from .._contract.graph import Graph
 from .._contract.layers import Model, Recurrent
 from .._contract.requests import Bench, Call, Load, Open, Run, Unload
-from .._contract.results import Benchmark, Result
+from .._contract.results import Result
 from .._contract.tensors import Array
 from .._contract.transport import Settings
 from .._wire.schema import UNLOAD
@@ -40,20 +40,12 @@ class Uploads:
         self.turn = threading.Lock()
 
 
-def benchmark_of(result: Result) -> Benchmark:
-    if result.benchmark is None:
-        raise Error("the server's reply has no benchmark")
-    return result.benchmark
-
-
 class RemoteModel:
-    def __init__(self, calls: Calls, server: Server, description: Model, uploads: Uploads) -> None:
-        self._calls, self._server, self._description, self._uploads = (
-            calls,
-            server,
-            description,
-            uploads,
-        )
+    def __init__(
+        self, calls: Calls, server: Server, description: Model, name: str, uploads: Uploads
+    ) -> None:
+        self._calls, self._server, self._uploads = calls, server, uploads
+        self._description, self._name = description, name
         self._features = set(features_of(description))
 
     def load(self, settings: Settings, started: float) -> None:
@@ -66,28 +58,27 @@ class RemoteModel:
                 ):  # an older replica refuses to be asked
                     self._calls.send(settings, started, Load(model_id=self._uploads.model_id))
                     return
-            self._send(settings, started, Load(self._description))
+            self._send(settings, started, Load(self._description, name=self._name))
 
     def run(self, settings: Settings, request: Run) -> Sequence[Array]:
         started = time.perf_counter()
 
         def call(model_id: str, model: Model | None) -> Result:
-            named = Run(
-                request.x, request.state, request.lengths, request.more_inputs, model_id, model
-            )
-            return self._send(settings, started, named)
+            data = request.x, request.state, request.lengths, request.more_inputs
+            return self._send(settings, started, Run(*data, model_id, model, self._name))
 
         return self._using(settings, started, call).outputs
 
-    def bench(self, settings: Settings, request: Bench) -> Benchmark:
+    def bench(self, settings: Settings, request: Bench) -> Result:
         started, run = time.perf_counter(), request.call
         assert isinstance(run, Run)
+        self._server.require(settings, ["profile"] * request.profile)
 
         def call(model_id: str, model: Model | None) -> Result:
             named = replace(run, model_id=model_id, model=model)
             return self._send(settings, started, replace(request, call=named))
 
-        return benchmark_of(self._using(settings, started, call))
+        return self._using(settings, started, call)
 
     def open_stream(self, settings: Settings, request: Open) -> RemoteStream:
         started, connection = time.perf_counter(), self._calls.connection
@@ -95,7 +86,7 @@ class RemoteModel:
             self._server.require(settings, ["stateless_streams"])
 
         def open_with(model_id: str, model: Model | None) -> RemoteStream:
-            opening = Open(request.state, model_id, model)
+            opening = Open(request.state, model_id, model, self._name)
             return connection.attempt(
                 settings,
                 started,
@@ -153,7 +144,7 @@ class RemoteModel:
                 with suppress(LimitExceeded):
                     return call("", self._description)
                 # The two may fit in memory only one after the other.
-                self._send(settings, started, Load(self._description))
+                self._send(settings, started, Load(self._description, name=self._name))
             try:
                 return call(uploads.model_id, None)
             except ModelMissing:

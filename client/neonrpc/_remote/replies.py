@@ -7,15 +7,16 @@ from .._contract.errors import Error, InvalidArgument, LimitExceeded
 from .._contract.results import Refusal, Result, ServerTiming
 from .._contract.transport import Settings
 from .._wire import chunks
-from .._wire.reader import Reader
+from .._wire.patterns import Patterns
 from .._wire.schema import REPLY, RESULT, Message
 from .._wire.status import from_status
 
+_patterns = Patterns(strict=False)
+
 
 def _read(message: Message, data: bytes, frames: Iterator[bytes] | None) -> Result:
-    reader = Reader(frames is not None, strict=False)
     try:
-        reply = reader.read(message, data)
+        reply, reader = _patterns.read(message, data)
         if frames and reader.deferred:
             reply = chunks.complete(reply, reader.deferred, frames, REPLY)
     except (InvalidArgument, LimitExceeded) as error:

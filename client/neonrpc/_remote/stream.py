@@ -12,13 +12,14 @@ from itertools import chain
 import grpc
 
 from .._contract.errors import Error, InvalidArgument, LimitExceeded, Overloaded, StateLost
-from .._contract.requests import Open, StreamStep
+from .._contract.requests import Feed, Open, StreamStep
 from .._contract.results import Result
 from .._contract.tensors import Array
 from .._contract.transport import Settings
 from .._wire import chunks
+from .._wire.methods import INLINE_BYTES
 from .._wire.schema import STREAM
-from .._wire.writer import Writer
+from .._wire.writer import Writer, feed_head
 from .connection import Connection, Stubs
 from .replies import note_timing, read_reply
 
@@ -27,6 +28,8 @@ _REFUSALS = (InvalidArgument, LimitExceeded, Overloaded)  # after which the stre
 
 def _frames(request: Open | StreamStep, copy: bool) -> Iterable[bytes]:
     """Unless they are copied, large tensors are read only as they are sent."""
+    if type(request) is Feed and not request.more_inputs and (x := request.x).nbytes < INLINE_BYTES:
+        return (feed_head(x.dtype, x.shape, x.nbytes) + x.tobytes(),)
     writer = Writer()
     header = writer.write(STREAM, request)
     if not writer.deferred:

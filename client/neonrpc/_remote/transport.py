@@ -12,14 +12,14 @@ from .._contract.errors import Error
 from .._contract.features import require
 from .._contract.layers import Model
 from .._contract.requests import Bench, Kernel
-from .._contract.results import Benchmark, Info
+from .._contract.results import Info, Result
 from .._contract.tensors import Array
 from .._contract.transport import Settings, Transport
 from .._wire.methods import messages
 from .calls import Calls
 from .connection import Connection
 from .endpoint import Endpoint
-from .model import RemoteModel, Uploads, benchmark_of
+from .model import RemoteModel, Uploads
 
 
 class RemoteTransport(Transport):
@@ -66,14 +66,14 @@ class RemoteTransport(Transport):
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
         return self._calls.send(settings, time.perf_counter(), request).outputs
 
-    def bench(self, settings: Settings, request: Bench) -> Benchmark:
-        return benchmark_of(self._calls.send(settings, time.perf_counter(), request))
+    def bench(self, settings: Settings, request: Bench) -> Result:
+        return self._calls.send(settings, time.perf_counter(), request)
 
-    def load(self, settings: Settings, model: Model) -> RemoteModel:
-        started, name = time.perf_counter(), content_id(model)
+    def load(self, settings: Settings, model: Model, name: str) -> RemoteModel:
+        started, model_id = time.perf_counter(), content_id(model)
         with self.connection.lock:
-            uploads = self._uploads.setdefault(name, Uploads(name))
-        remote = RemoteModel(self._calls, self, model, uploads)
+            uploads = self._uploads.setdefault(model_id, Uploads(model_id))
+        remote = RemoteModel(self._calls, self, model, name, uploads)
         remote.load(settings, started)
         return remote
 

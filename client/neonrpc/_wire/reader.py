@@ -76,11 +76,13 @@ class Reader:
 
     With `defers`, a tensor may lack its data. It then stands as an array with no memory, and is
     listed in `deferred`, in the order of its chunks. `check_size` gets each tensor's name and
-    bytes. Unless it is `strict`, it passes over fields that it does not know.
+    bytes. Unless it is `strict`, it passes over fields that it does not know. Unless it `copies`,
+    tensors are views of the message.
     """
 
     __slots__ = (
         "_check_size",
+        "_copies",
         "_defers",
         "_messages",
         "_strict",
@@ -95,7 +97,9 @@ class Reader:
         defers: bool,
         strict: bool = True,
         check_size: Callable[[str, int], None] | None = None,
+        copies: bool = True,
     ) -> None:
+        self._copies = copies
         self._defers, self._strict, self._check_size = defers, strict, check_size
         self._messages = self._values = self.inline_bytes = self.reply_limit = 0
         self.deferred: list[Array] = []
@@ -239,6 +243,5 @@ class Reader:
             )
             return self.deferred[-1]
         self.inline_bytes += size
-        return np.ndarray(
-            shape, dtype, bytearray(data)
-        )  # a copy is aligned, and lets the message go
+        # A copy is aligned, and lets the message go.
+        return np.ndarray(shape, dtype, bytearray(data) if self._copies else data)

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 
 from .._contract.errors import LimitExceeded
+from .._contract.requests import Feed
+from .._contract.results import Result, ServerTiming
 from .._contract.tensors import Array, DType, Shape
 from .methods import INLINE_BYTES, messages
-from .schema import DELIMITED, DTYPES, VARINT, Field, Message
+from .schema import DELIMITED, DTYPES, REPLY, RESULT, STREAM, VARINT, Field, Message
 
 _DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+_RESULT, _OUTPUTS = REPLY.members[Result].number, RESULT.fields[1]
+_FEED = STREAM.members[Feed]
 _DOUBLE = struct.Struct("<d")
+# Result.timing with its three fields, zero or not, so that like results have like layouts.
+TIMING = struct.Struct("<3sdcdcd")
 
 
 @lru_cache(maxsize=1024)
@@ -37,6 +43,19 @@ def _tensor_head(number: int, dtype: DType, shape: Shape, inline_bytes: int) -> 
     head: bytes = messages.Tensor(dtype=_DTYPE_NUMBERS[dtype], shape=shape).SerializeToString()
     head += field_head(messages.Tensor.DATA_FIELD_NUMBER, inline_bytes)
     return field_head(number, len(head) + inline_bytes) + head
+
+
+@lru_cache(maxsize=64)
+def feed_head(dtype: DType, shape: Shape, size: int) -> bytes:
+    """With the data of its one input, this makes a StreamRequest."""
+    head = _tensor_head(_FEED.message.fields[1].number, dtype, shape, size)
+    return field_head(_FEED.number, len(head) + size) + head
+
+
+def timing_bytes(timing: ServerTiming) -> bytes:
+    return TIMING.pack(
+        b"\x12\x1b\x09", timing.queue, b"\x11", timing.compute, b"\x19", timing.server
+    )
 
 
 def _number(field: Field, value: Any) -> bytes:
@@ -68,6 +87,17 @@ class Writer:
             elif field.kind != "text" or item:
                 self._add(parts, field, item)
         return b"".join(parts)
+
+    def write_result(self, message: Message, result: Result) -> bytes:
+        """As `write`, but quicker for the usual one, of outputs and their timing."""
+        if result.model_id or result.benchmark or not result.timing:
+            return self.write(message, result)
+        parts: list[Any] = []
+        for output in result.outputs:
+            self._add(parts, _OUTPUTS, output)
+        parts.append(timing_bytes(result.timing))
+        body = b"".join(parts)
+        return body if message is RESULT else field_head(_RESULT, len(body)) + body
 
     def _add_all(self, parts: list[Any], field: Field, items: Any) -> None:
         if len(items) > field.most:

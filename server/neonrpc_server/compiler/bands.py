@@ -109,29 +109,33 @@ def _stage(products: Products, item: Product | Plain) -> _Stage:
     return _Stage(item.name, pool, pool.kernel[0], products.shapes[item.outputs[0]], emit)
 
 
-def emit_banded(builder: Builder, products: Products, run: Banded, x: Tensor) -> Tensor:
-    stages = [_stage(products, item) for item in run.stages]
-    heights = [x.shape[2], *(stage.shape[2] for stage in stages)]
-    held: dict[int, tuple[Tensor, int]] = {}  # each stage's latest input, and where that ends
+class _Rows:
+    def __init__(self, builder: Builder, stages: list[_Stage], x: Tensor) -> None:
+        self._builder, self._stages, self._x = builder, stages, x
+        self._heights = [x.shape[2], *(stage.shape[2] for stage in stages)]
+        self._held: dict[int, tuple[Tensor, int]] = {}  # each stage's latest input, and its end
 
-    def rows(level: int, first: int, end: int) -> Tensor:
+    def take(self, level: int, first: int, end: int) -> Tensor:
         """Of the output of the stage below `level`. Each is asked for once, in order."""
+        builder, x = self._builder, self._x
         if level == 0:
             return x.sliced(2, first, end - first)
-        name, rule, taps, shape, emit = stages[level - 1]
+        name, rule, taps, shape, emit = self._stages[level - 1]
         top = first * rule.stride[0] - rule.padding[0]
-        low, high = (
-            max(top, 0),
-            min(top + (end - first - 1) * rule.stride[0] + taps, heights[level - 1]),
-        )
-        old, made = held.get(level, (x, low)) if level > 1 else (x, low)
+        low = max(top, 0)
+        high = min(top + (end - first - 1) * rule.stride[0] + taps, self._heights[level - 1])
+        old, made = self._held.get(level, (x, low)) if level > 1 else (x, low)
         parts = [old.sliced(2, old.shape[2] - (made - low), made - low)] if made > low else []
-        parts += [rows(level - 1, made, high)] if high > made else []
+        parts += [self.take(level - 1, made, high)] if high > made else []
         builder.node = name
         source = parts[0] if len(parts) == 1 else builder.concat(parts, 2)
-        held[level] = source, high
+        self._held[level] = source, high
         padding = (low - top, *rule.padding[1:])
         return emit(builder, source, with_extent(shape, 2, end - first), padding)
 
-    edges = sorted({heights[-1] * band // run.bands for band in range(run.bands + 1)})
-    return builder.concat([rows(len(stages), *pair) for pair in pairwise(edges)], 2)
+
+def emit_banded(builder: Builder, products: Products, run: Banded, x: Tensor) -> Tensor:
+    stages = [_stage(products, item) for item in run.stages]
+    rows, height = _Rows(builder, stages, x), stages[-1].shape[2]
+    edges = sorted({height * band // run.bands for band in range(run.bands + 1)})
+    return builder.concat([rows.take(len(stages), *pair) for pair in pairwise(edges)], 2)

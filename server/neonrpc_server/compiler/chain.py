@@ -144,6 +144,7 @@ class Chain:
             self._naming(index, make, index, part) for index, part in enumerate(parts)
         ]
         self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
+        self.kind = _kind(self.layers[0]) if len(parts) == 1 else "sequential"
         graphs = [layer.compiled for layer in self.layers if isinstance(layer, Graph)]
         # A stream takes many steps in one pass through the layers, unless a graph fixes the shapes.
         self.repeats = bool(graphs) or not self.recurrent
@@ -247,9 +248,13 @@ class Chain:
                 raise InvalidArgument(f"the model takes one input, and was given {len(more) + 1}")
             if link.mixes_time and not unstreamable:
                 unstreamable = f"layer {index} ({layer.name})"
-            name = layer.kind.partition("_")[0] if isinstance(layer, Recurrent) else layer.name
             parts.append(
-                Part(name, builder.flops - flops, before.nbytes + x.nbytes, len(builder.calls))
+                Part(
+                    _kind(layer),
+                    builder.flops - flops,
+                    before.nbytes + x.nbytes,
+                    len(builder.calls),
+                )
             )
         results = [x, *link.more_outputs]
         if self.lanes and self.recurrent:
@@ -283,6 +288,10 @@ class Chain:
             (),
             once.unstreamable if lead else "",
         )
+
+
+def _kind(layer: Layer) -> str:
+    return layer.kind.partition("_")[0] if isinstance(layer, Recurrent) else layer.name
 
 
 def _swapped(x: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ from .fuse import Facts, Formula, Item, Product, fuse
 from .lanes import MOST_NODES, with_lanes
 from .products import Products
 
+_KEPT_NAME = 200  # characters of a node's, for a profile
+
 
 def _emit_plain(
     builder: Builder, rule: operators.Operator, inputs: Sequence[Tensor], shape: Shape
@@ -128,7 +130,9 @@ class Graph(Layer):
         results = [each.value for each in description.outputs] + [
             each.next for each in description.states
         ]
+        builder.node = "(copying the results)"
         self.compiled = builder.finish([emitter.values[value] for value in results])
+        self.step_nodes = [call.node[:_KEPT_NAME] for call in builder.calls]
         self.least_arena = most_alive(builder.lives)
 
     def slots(self, batch: Shape) -> list[StateSlot]:

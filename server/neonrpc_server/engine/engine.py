@@ -23,6 +23,7 @@ from ..limits import MAX_THREADS, Limits
 from ..sensors import Sensors
 from .bench import plan_bench
 from .job import Job
+from .profile import plan_profile
 from .runs import plan_run
 from .session import Session
 
@@ -107,7 +108,8 @@ class Engine:
         return self._jobs.get(key)
 
     def _plan_bench(self, request: Bench, model: Chain | None) -> Job:
-        job, output_bytes = plan_bench(request, model, self.threads, self.sensors)
+        plan = plan_profile if request.profile else plan_bench
+        job, output_bytes = plan(request, model, self.threads, self.sensors)
         self.limits.check_tensor("the result", max(output_bytes))
         return job
 

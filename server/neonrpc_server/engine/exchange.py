@@ -1,24 +1,25 @@
 """One request's way through a server: plan, admit, receive, run, account."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Protocol
 
 from neonrpc._contract import requests
 from neonrpc._contract.contents import content_id, outline_id
-from neonrpc._contract.errors import InvalidArgument, ReplyTooLarge
+from neonrpc._contract.errors import InvalidArgument, ReplyTooLarge, refuse
 from neonrpc._contract.features import FEATURES
-from neonrpc._contract.requests import Request
+from neonrpc._contract.requests import MAX_NAME, Request
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._contract.sizes import format_size
 
-from ..backend import Context
+from ..backend import Context, native
 from ..compiler.chain import Chain
 from ..compiler.kernels import KERNELS
 from .budget import Budget, Grant
 from .engine import Engine
-from .job import Job
+from .job import Again, Job
+from .outcome import Listener, Outcome
 from .session import Session
 from .store import Resident
 
@@ -38,13 +39,6 @@ class Caller(Protocol):
     def has_ended(self) -> bool: ...
 
 
-class Listener(Protocol):
-    def record(
-        self, kernel: str, code: str, seconds: Sequence[float], received: int, sent: int
-    ) -> None:
-        """`seconds` are those in the queue, computing, and in all."""
-
-
 @dataclass(slots=True)
 class Arrival:
     """A request as a front door has it at first. Tensors yet to come have only shapes."""
@@ -53,6 +47,7 @@ class Arrival:
     held_bytes: int  # that it takes already
     receive: Callable[[], Any] | None = None  # waits for the rest, and gives the whole request
     reply_limit: int | None = None  # if the reply must be one message
+    form: object = None  # shared only by requests that differ in nothing but their tensors' data
 
 
 @dataclass(frozen=True)
@@ -70,8 +65,9 @@ class ServedStream:
     def __init__(self, budget: Budget) -> None:
         budget.open_stream()
         self._budget = budget
-        self.session = Session()
+        self.session, self.name = Session(), ""
         self.grant = Grant(0, is_stream=True)
+        self.last: tuple[object, Again] | None = None  # if its last step was a small feed
 
     def settle(self) -> None:
         grant, size = self.grant, _STEP_ALLOWANCE + self.session.state_bytes
@@ -94,17 +90,22 @@ def _source(request: Any) -> Any:
     )
 
 
+def _default_name(model: Chain, model_id: str) -> str:
+    return f"{model.kind}-{model_id[:6]}"
+
+
 class Exchange:
     """Call `serve` or `step` once, then `account`, and `release` once the reply has left."""
 
-    __slots__ = ("_caller", "_compute", "_grants", "_queue", "_service", "_started", "kernel")
+    __slots__ = ("_caller", "_grants", "_service", "_started", "_uploading", "outcome")
 
-    def __init__(self, service: Service, caller: Caller, kernel: str = "unknown") -> None:
+    def __init__(
+        self, service: Service, caller: Caller, kernel: str = "unknown", model: str = ""
+    ) -> None:
         self._service, self._caller = service, caller
-        self.kernel = kernel  # the metrics' label, which never comes from a client's text
+        self.outcome = Outcome(kernel, model)
         self._grants: list[Grant] = []
-        self._started = perf_counter()
-        self._queue = self._compute = 0.0
+        self._started, self._uploading = perf_counter(), 0.0
 
     def start_clock(self) -> None:
         """Call when the request's first message has come."""
@@ -114,10 +115,11 @@ class Exchange:
         """A call, or the opening of a stream."""
         engine, budget = self._service.engine, self._service.budget
         header, source = arrival.header, _source(arrival.header)
-        self.kernel = (
+        outcome = self.outcome
+        outcome.kernel = (
             header.function
             if type(header) is requests.Elementwise
-            else _LABELS.get(type(header), self.kernel)
+            else _LABELS.get(type(header), outcome.kernel)
         )
         grant = (
             stream.grant
@@ -125,6 +127,10 @@ class Exchange:
             else Grant(0, is_call=True, is_transfer=arrival.reply_limit is None)
         )
         model, loading = None, 0
+        if source:
+            if len(source.name) > MAX_NAME:
+                raise refuse("name", source.name, f"at most {MAX_NAME} characters")
+            outcome.model = source.name
         if source and source.model:
             model, loading = engine.compile(source.model)
         elif source:
@@ -132,6 +138,7 @@ class Exchange:
                 raise InvalidArgument("model_id is missing, and no model is attached")
             is_call = type(header) is not requests.Load
             model = budget.peek(source.model_id, is_call)
+            outcome.model = source.name or _default_name(model, source.model_id)
             if not is_call:
                 return Result(model_id=source.model_id, features=tuple(FEATURES))
             grant.model_id = source.model_id
@@ -146,8 +153,23 @@ class Exchange:
         return self._run(job, self._admit(arrival, grant, stream), grant, stream)
 
     def step(self, arrival: Arrival, stream: ServedStream) -> Result:
+        header, outcome = arrival.header, self.outcome
+        if stream.last and stream.last[0] is arrival.form and type(header) is requests.Feed:
+            begun = perf_counter()
+            try:
+                outputs = stream.last[1](self._caller.context, (header.x, *header.more_inputs))
+            finally:
+                ended = perf_counter()
+                outcome.compute, outcome.total = ended - begun, ended - self._started
+            result = Result(outputs, ServerTiming(0.0, outcome.compute, outcome.total))
+        else:
+            result = self._plan_step(arrival, stream)
+        outcome.is_finite = native.all_finite((*result.outputs, *stream.session.state))
+        return result
+
+    def _plan_step(self, arrival: Arrival, stream: ServedStream) -> Result:
         assert stream.grant.resident
-        engine, model = self._service.engine, stream.grant.resident.model
+        engine, model, stream.last = self._service.engine, stream.grant.resident.model, None
         job = engine.plan(arrival.header, model, stream.session)
         if job.need > _STEP_ALLOWANCE:
             # The state is on the budget already, and in the job's need as one of its inputs.
@@ -156,15 +178,20 @@ class Exchange:
             engine.limits.check_memory(need + standing)
             request = self._admit(arrival, Grant(self._with_copies(arrival, job, need, standing)))
         else:
-            request = arrival.receive() if arrival.receive else arrival.header
+            request = self._receive(arrival) if arrival.receive else arrival.header
         try:
-            return self._run(job, request, stream.grant, None)
+            result = self._run(job, request, stream.grant, None)
         finally:
             stream.settle()
+        if type(request) is requests.Feed and job.need <= _STEP_ALLOWANCE and arrival.form:
+            again = stream.session.again(request, model)
+            stream.last = again and (arrival.form, again)
+        return result
 
-    def account(self, code: str, received: int, sent: int) -> None:
-        seconds = self._queue, self._compute, perf_counter() - self._started
-        self._service.listener.record(self.kernel, code, seconds, received, sent)
+    def account(self, received: int, sent: int, code: str = "OK", reason: str = "") -> None:
+        outcome = self.outcome
+        outcome.received, outcome.sent, outcome.code, outcome.reason = received, sent, code, reason
+        self._service.listener.record(outcome)
 
     def release(self) -> None:
         for grant in self._grants:
@@ -188,7 +215,7 @@ class Exchange:
         try:
             wait(grant, self._caller.has_ended)
         finally:
-            self._queue += perf_counter() - began
+            self.outcome.queue += perf_counter() - began
 
     def _admit(self, arrival: Arrival, grant: Grant, stream: ServedStream | None = None) -> Any:
         """Gives the whole request."""
@@ -196,7 +223,14 @@ class Exchange:
         if not stream:
             self._grants.append(grant)
         self._wait_for(self._service.budget.admit, grant)
-        return arrival.receive() if arrival.receive else arrival.header
+        return self._receive(arrival) if arrival.receive else arrival.header
+
+    def _receive(self, arrival: Arrival) -> Any:
+        assert arrival.receive
+        began = perf_counter()
+        request = arrival.receive()
+        self._uploading += perf_counter() - began
+        return request
 
     def _serve_attached(
         self, arrival: Arrival, job: Job, grant: Grant, model: Chain, stream: ServedStream | None
@@ -214,6 +248,7 @@ class Exchange:
         # The server names the model by what it received, so no client can poison another's.
         description = _source(request).model
         name = content_id(description)
+        self.outcome.model = self.outcome.model or _default_name(model, name)
         is_new = not budget.pin(grant, name)
         if is_new and payer is not grant:
             self._admit(Arrival(request, 0), payer)
@@ -230,7 +265,7 @@ class Exchange:
         return self._run(Job(job.need, job.output_bytes, run), request, grant, stream)
 
     def _run(self, job: Job, request: Any, grant: Grant, opened: ServedStream | None) -> Result:
-        budget = self._service.budget
+        budget, outcome = self._service.budget, self.outcome
         if grant.is_call:
             self._wait_for(budget.take_slot, grant)
         begun = perf_counter()
@@ -238,10 +273,13 @@ class Exchange:
             result = job.run(self._caller.context, request, grant.resident and grant.resident.model)
         finally:
             ended = perf_counter()
-            self._compute = ended - begun
+            outcome.compute, outcome.total = ended - begun, ended - self._started - self._uploading
             if grant.is_call:
                 budget.return_slot(grant)
         if opened:
+            opened.name = outcome.model
             opened.settle()
-        result.timing = ServerTiming(self._queue, self._compute, ended - self._started)
+        elif type(request) is requests.Run:
+            outcome.is_finite = native.all_finite(result.outputs)
+        result.timing = ServerTiming(outcome.queue, outcome.compute, ended - self._started)
         return result

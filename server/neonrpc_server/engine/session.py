@@ -70,7 +70,7 @@ class Session:
     """The state changes only when a job has run to its end. One request is planned at a time."""
 
     def __init__(self) -> None:
-        self._state: tuple[Array, ...] = ()
+        self.state: tuple[Array, ...] = ()
         self._slots: list[StateSlot] | None = (
             None  # of the latest step, for when the state is reset
         )
@@ -79,7 +79,7 @@ class Session:
 
     @property
     def state_bytes(self) -> int:
-        return sum([array.nbytes for array in self._state])
+        return sum([array.nbytes for array in self.state])
 
     def plan(self, request: Open | StreamStep, model: Chain) -> Job:
         if type(request) is Feed:
@@ -108,8 +108,8 @@ class Session:
                 f"{schedule.unstreamable} works across the time axis, so it cannot stream"
             )
         try:
-            if self._state:
-                schedule.check_state(self._state, request.x.shape)
+            if self.state:
+                schedule.check_state(self.state, request.x.shape)
         except InvalidArgument as error:
             raise InvalidArgument(
                 f"the batch differs from the stream's; use feed() for several steps, "
@@ -120,11 +120,11 @@ class Session:
         schedule, self._schedule = self._schedule, None
         assert schedule
         if schedule.slots is self._suits:
-            arguments = (request.x, *request.more_inputs, *self._state)
+            arguments = (request.x, *request.more_inputs, *self.state)
         else:
-            arguments = schedule.arguments((request.x, *request.more_inputs), self._state)
+            arguments = schedule.arguments((request.x, *request.more_inputs), self.state)
         outputs = run_schedule(context, model, schedule, arguments)
-        self._state = outputs[schedule.results :]
+        self.state = outputs[schedule.results :]
         self._slots = self._suits = schedule.slots
         return Result(outputs[: schedule.results])
 
@@ -136,8 +136,8 @@ class Session:
         run, results = schedule.compiled.run, schedule.results
 
         def feed(context: Context, inputs: tuple[Array, ...]) -> Sequence[Array]:
-            outputs = run(context, inputs + self._state)
-            self._state = outputs[results:]
+            outputs = run(context, inputs + self.state)
+            self.state = outputs[results:]
             return outputs[:results]
 
         return feed
@@ -145,20 +145,20 @@ class Session:
     def _current_slots(self, model: Chain) -> list[StateSlot]:
         slots = self._slots or model.slots(_fixed_batch(model))
         # Parts that were left out take the batch of those that were given.
-        batch = max(map(_batch_of, self._state, slots), default=0)
+        batch = max(map(_batch_of, self.state, slots), default=0)
         return model.slots(_fixed_batch(model) or (batch,) * (batch > 1)) if batch else slots
 
     def _read(self, context: Context, request: ReadState, model: Chain) -> Result:
         slots = self._current_slots(model)
-        if not self._state:
+        if not self.state:
             return Result([slot.initial_array() for slot in slots])
-        pairs = zip(self._state, slots, strict=True)
+        pairs = zip(self.state, slots, strict=True)
         return Result(
             [array.copy() if array.size else slot.initial_array() for array, slot in pairs]
         )
 
     def _start(self, context: Context, request: Open | Reset, model: Chain) -> Result:
-        self._state, self._suits = tuple(array.copy() for array in request.state), None
+        self.state, self._suits = tuple(array.copy() for array in request.state), None
         return Result()
 
     def _reset_lanes(self, context: Context, request: Reset, model: Chain) -> Result:
@@ -171,5 +171,5 @@ class Session:
             if source.shape == slot.shape:
                 source = source.take(lanes, slot.lane_axis)
             array.swapaxes(0, slot.lane_axis)[lanes] = source.swapaxes(0, slot.lane_axis)
-        self._state, self._suits = state, None
+        self.state, self._suits = state, None
         return Result()

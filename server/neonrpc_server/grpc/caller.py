@@ -13,6 +13,7 @@ from neonrpc._contract.errors import Overloaded
 from neonrpc._wire.methods import MAX_MESSAGE_BYTES, USER_AGENT
 
 from ..backend import native
+from ..engine.outcome import Listener
 from ..limits import Limits
 
 
@@ -23,7 +24,7 @@ class Caller:
         self.rpc = rpc
         self.context = native.Context(callers.threads)
         self.ended = False
-        self.is_idle_stream = False
+        self.is_idle_stream = self.is_dropped = False
         self.patience_ends = math.inf
         self.bytes_received = 0
         self._requests = requests
@@ -37,6 +38,7 @@ class Caller:
         self.ended = True
         self.context.cancel()
         self._callers.active.discard(self)
+        self._callers.listener.settle()
 
     def has_ended(self) -> bool:
         return self.ended or not self.rpc.is_active()
@@ -81,8 +83,8 @@ class _Turn(AbstractContextManager[object]):
 
 
 class Callers:
-    def __init__(self, threads: int, limits: Limits) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, limits: Limits, listener: Listener) -> None:
+        self.threads, self.listener = threads, listener
         self.stall_seconds, self.wait_seconds = limits.stall_seconds, limits.max_wait_seconds
         self.turns_to_read: SimpleQueue[_Turn] = SimpleQueue()  # a semaphore, but faster
         turns = limits.memory_budget_bytes // (8 * MAX_MESSAGE_BYTES)
@@ -93,5 +95,6 @@ class Callers:
     def cancel_stalled(self, idle_streams_too: bool = False) -> None:
         now = time.monotonic()
         for caller in self.active.copy():
-            if now > caller.patience_ends or (idle_streams_too and caller.is_idle_stream):
+            caller.is_dropped |= now > caller.patience_ends
+            if caller.is_dropped or (idle_streams_too and caller.is_idle_stream):
                 caller.rpc.cancel()

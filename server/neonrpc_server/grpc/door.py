@@ -81,7 +81,7 @@ class Door:
             None if tls_dir is None else security.server_credentials(tls_dir, token is not None)
         )
         self._budget, limits = service.budget, service.engine.limits
-        self.callers = Callers(service.engine.threads, limits)
+        self.callers = Callers(service.engine.threads, limits, service.listener)
         # Every stream, transfer, and running or waiting call holds a thread. The rest refuse calls.
         workers = (
             limits.max_calls + limits.max_transfers + limits.max_waiting + limits.max_streams + 32
@@ -89,7 +89,7 @@ class Door:
         self._grpc = grpc.server(
             Workers(workers),
             [Handlers(service, self.callers).generic_handler()],
-            [] if token is None else [security.TokenCheck(token)],
+            [] if token is None else [security.TokenCheck(token, service.listener)],
             list(_OPTIONS.items()),
             maximum_concurrent_rpcs=8 * workers,  # only a backstop: it refuses health checks too
         )

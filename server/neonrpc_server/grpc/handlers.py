@@ -14,6 +14,7 @@ from neonrpc._contract.requests import Feed, Open, ReadState, Reset
 from neonrpc._contract.results import Refusal, Result
 from neonrpc._wire import chunks
 from neonrpc._wire.methods import CALLS, INLINE_BYTES, MAX_MESSAGE_BYTES, SERVICE, messages
+from neonrpc._wire.patterns import Patterns
 from neonrpc._wire.reader import Reader
 from neonrpc._wire.schema import REPLY, RESULT, STREAM, TRANSFER, UNLOAD, Message
 from neonrpc._wire.status import REASON_KEY, to_status
@@ -21,6 +22,7 @@ from neonrpc._wire.writer import Writer
 
 from ..engine.engine import explain
 from ..engine.exchange import Arrival, Exchange, ServedStream, Service
+from ..engine.outcome import Outcome
 from .caller import Caller, Callers
 
 _log = logging.getLogger("neonrpc")
@@ -34,9 +36,11 @@ def _set_status(rpc: Any, status: Refusal) -> None:
     rpc.set_details(status.details)
 
 
-def _account(caller: Caller, exchange: Exchange, code: str, sent: int = 0) -> None:
+def _account(
+    caller: Caller, exchange: Exchange, sent: int, code: str = "OK", reason: str = ""
+) -> None:
     received, caller.bytes_received = caller.bytes_received, 0
-    exchange.account(code, received, sent)
+    exchange.account(received, sent, code, reason)
 
 
 def _fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
@@ -44,22 +48,22 @@ def _fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
     if caller.has_ended():
         remaining = caller.rpc.time_remaining()
         late = remaining is not None and remaining < 0.05
-        status = replace(status, code="DEADLINE_EXCEEDED" if late else "CANCELLED")
+        code = "DEADLINE_EXCEEDED" if late else "CANCELLED"
+        status = Refusal(code, "stalled" if caller.is_dropped else "", status.details)
     # These two only redirect a call, which is counted when it comes back.
     if not isinstance(failure, ModelMissing | ReplyTooLarge):
-        _account(caller, exchange, status.code)
-        extra = {"kernel": exchange.kernel, "code": status.code, "details": status.details}
+        _account(caller, exchange, 0, status.code, status.reason)
+        kernel, model = exchange.outcome.kernel, exchange.outcome.model
+        extra = {"kernel": kernel, "model": model, "code": status.code, "details": status.details}
         _log.debug("refused a call", extra=extra)
     return status
 
 
 def _reply(caller: Caller, exchange: Exchange | None, result: Result) -> Iterator[bytes]:
     writer = Writer()
-    header = writer.write(REPLY, result)
+    header = writer.write_result(REPLY, result)
     if exchange:
-        _account(
-            caller, exchange, "OK", len(header) + sum(array.nbytes for array in writer.deferred)
-        )
+        _account(caller, exchange, len(header) + sum([array.nbytes for array in writer.deferred]))
     caller.expect_progress()
     yield header
     for chunk in chunks.split(writer.deferred):
@@ -70,6 +74,7 @@ def _reply(caller: Caller, exchange: Exchange | None, result: Result) -> Iterato
 class Handlers:
     def __init__(self, service: Service, callers: Callers) -> None:
         self._service, self._callers, self._limits = service, callers, service.engine.limits
+        self._patterns = Patterns(True, self._limits.check_tensor)
         self._info = messages.InfoReply(**asdict(service.engine.info())).SerializeToString()
 
     def generic_handler(self) -> grpc.GenericRpcHandler:
@@ -88,11 +93,12 @@ class Handlers:
 
     def _read(self, caller: Caller, message: Message, data: bytes) -> Arrival:
         is_streamed = message.make is None
-        reader = Reader(is_streamed, True, self._limits.check_tensor)
-        header, objects = reader.read(message, data), reader.object_bytes
+        header, reader = self._patterns.read(message, data)
+        objects = reader.object_bytes
         arrival = Arrival(
             header, 2 * reader.inline_bytes + objects * (objects > _FEW_OBJECTS_BYTES)
         )
+        arrival.form = reader
         if not is_streamed:
             arrival.reply_limit = _MAX_UNARY_REPLY
             if 0 < reader.reply_limit < _MAX_UNARY_REPLY:
@@ -111,10 +117,10 @@ class Handlers:
         caller, reply = Caller(requests, rpc, self._callers), b""
         exchange = Exchange(self._service, caller)
         try:
-            reply = Writer(math.inf).write(
+            reply = Writer(math.inf).write_result(
                 RESULT, exchange.serve(self._read_first(caller, exchange, message))
             )
-            _account(caller, exchange, "OK", len(reply))
+            _account(caller, exchange, len(reply))
         except Exception as failure:
             _set_status(rpc, _fail(caller, exchange, failure))
         finally:
@@ -170,22 +176,25 @@ class Handlers:
                 stream.close()
 
     def _steps(self, caller: Caller, stream: ServedStream) -> Iterator[bytes]:
-        refused = False
+        refused, listener = False, self._service.listener
         while not self._service.budget.stopping:
             caller.is_idle_stream = True
             frames = [caller.read(self._limits.stream_idle_seconds)]
             caller.is_idle_stream = False
             if frames[0] is None:
+                if caller.is_dropped:
+                    listener.record(Outcome("stream", stream.name, "ABORTED", "idle"))
                 return
             # Handed over, so that an idle stream holds nothing of its last request.
             refused = yield from self._step(caller, stream, frames.pop() or b"", refused)
+            listener.settle()
         _set_status(caller.rpc, Refusal("ABORTED", "", "the server is stopping"))
 
     def _step(
         self, caller: Caller, stream: ServedStream, frame: bytes, after_refusal: bool
     ) -> Generator[bytes, None, bool]:
         """Answers one request on an open stream, and tells whether it was refused."""
-        exchange = Exchange(self._service, caller, "stream")
+        exchange = Exchange(self._service, caller, "stream", stream.name)
         try:
             arrival = self._read(caller, STREAM, frame)
             if isinstance(arrival.header, memoryview) and after_refusal:

@@ -11,6 +11,8 @@ from neonrpc._contract.errors import InvalidArgument
 from neonrpc._wire.address import Address
 from neonrpc._wire.credentials import SERVER, CertificateFolder
 
+from ..engine.outcome import Listener, Outcome
+
 _HEALTH = "/grpc.health.v1.Health/"
 
 
@@ -45,23 +47,24 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="replace")).digest()
 
 
-def _refuse(requests: Any, rpc: Any) -> Any:
-    rpc.abort(
-        grpc.StatusCode.UNAUTHENTICATED,
-        "the token is missing or wrong; give the one in the server's --token-file",
-    )
-
-
 class TokenCheck(grpc.ServerInterceptor):  # type: ignore[misc]
     """Covers every RPC but health. A refused call's messages are never read."""
 
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, listener: Listener) -> None:
+        self._listener = listener
         # Digests have one length, so the comparison does not leak even the token's.
         self._expected = _digest(f"Bearer {token}")
-        self._refusal = grpc.stream_stream_rpc_method_handler(_refuse)
+        self._refusal = grpc.stream_stream_rpc_method_handler(self._refuse)
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         offered = _digest(dict(details.invocation_metadata).get("authorization", ""))
         if hmac.compare_digest(offered, self._expected) or details.method.startswith(_HEALTH):
             return continuation(details)
         return self._refusal
+
+    def _refuse(self, requests: Any, rpc: Any) -> Any:
+        self._listener.record(Outcome("unknown", code="UNAUTHENTICATED"))
+        rpc.abort(
+            grpc.StatusCode.UNAUTHENTICATED,
+            "the token is missing or wrong; give the one in the server's --token-file",
+        )

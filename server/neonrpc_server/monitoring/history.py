@@ -1,105 +1,122 @@
-"""The last minutes of the metrics, so that the live page has something to show when it opens."""
+"""The last minutes, so that the live page has something to show when it opens."""
 
+import socket
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import asdict
-from itertools import accumulate
 from typing import Any
 
 from ..engine.budget import Budget
 from ..engine.engine import Engine
-from .metrics import BOUNDS, Metrics
+from ..engine.outcome import Outcome
+from .ledger import Ledger
+from .tally import Tally
 
-PERIOD_SECONDS = 2
-_KEPT_SECONDS, _SUMMARY_SECONDS = 300, 60
+_PERIOD_SECONDS = 2
+_KEPT, _IN_A_MINUTE = 300 // _PERIOD_SECONDS, 60 // _PERIOD_SECONDS
+# They are slow by nature, and would hide every other call in the overall figures.
+_SLOW_BY_NATURE = {("", "load"), ("", "bench")}
 
-Counts = list[float]  # the calls in each bucket, their total seconds, queue, compute and errors
-_QUEUE, _COMPUTE, _ERRORS = -3, -2, -1
-
-
-def _quantile(counts: Counts, share: float) -> float:
-    """Interpolated within its bucket, as Prometheus does it."""
-    totals = list(accumulate(counts[: len(BOUNDS)]))
-    rank = share * totals[-1]
-    index = next(index for index, total in enumerate(totals) if total >= rank)
-    if index == len(BOUNDS) - 1:
-        return BOUNDS[-2]
-    low = BOUNDS[index - 1] if index else 0
-    return BOUNDS[index] - (BOUNDS[index] - low) * (totals[index] - rank) / counts[index]
+_Row = tuple[str, str]  # a model's name, or else a kernel's
 
 
-def _summary(parts: list[Counts], seconds: float) -> dict[str, float]:
-    counts = [sum(column) for column in zip(*parts, strict=True)]
-    calls = sum(counts[: len(BOUNDS)])
-    if not calls:
-        return {"rate": 0, "errors": 0}
-    return {f"p{percent}": _quantile(counts, percent / 100) for percent in (50, 95, 99)} | {
-        "rate": calls / seconds,
-        "errors": counts[_ERRORS] / seconds,
-        "queue": counts[_QUEUE] / calls,
-        "compute": counts[_COMPUTE] / calls,
-    }
+def _worst(tally: Tally) -> dict[str, Any]:
+    return {"worst": tally.worst._asdict()} if tally.worst else {}
 
 
-def _overall(changes: dict[str, Counts], seconds: float) -> dict[str, float]:
-    """Loads and benchmarks are slow by nature, and would flatten every other call in a chart."""
-    usual = [counts for kernel, counts in changes.items() if kernel not in ("load", "bench")]
-    return _summary(usual, seconds)
+def _overall(rows: dict[_Row, Tally]) -> Tally:
+    """Counts every call, and times the usual ones."""
+    usual = Tally(tally for row, tally in rows.items() if row not in _SLOW_BY_NATURE)
+    usual.calls = sum(tally.calls for tally in rows.values())
+    usual.errors = sum(tally.errors for tally in rows.values())
+    return usual
 
 
 class History:
-    def __init__(self, engine: Engine, budget: Budget, metrics: Metrics) -> None:
-        self._info, self._sensors = asdict(engine.info()), engine.sensors
-        self._budget, self._metrics = budget, metrics
-        self._points: deque[dict[str, Any]] = deque(maxlen=_KEPT_SECONDS // PERIOD_SECONDS)
-        self._recent: deque[tuple[float, dict[str, Counts]]] = deque(
-            [(time.monotonic(), {})], _SUMMARY_SECONDS // PERIOD_SECONDS + 1
-        )
+    def __init__(self, engine: Engine, budget: Budget, ledger: Ledger) -> None:
+        self._sensors, self._budget, self._ledger = engine.sensors, budget, ledger
+        self.about: dict[str, Any] = {"info": asdict(engine.info()), "host": socket.gethostname()}
+        self._started = self._opened = time.monotonic()
+        self._open: defaultdict[_Row, Tally] = defaultdict(Tally)
+        self._closed: deque[dict[_Row, Tally]] = deque(maxlen=_KEPT)
+        self._points: deque[dict[str, Any]] = deque(maxlen=_KEPT)
+        self._rates: dict[_Row, float] = {}
+        self._faults: dict[tuple[str, str, str, str], tuple[int, float]] = {}
+        ledger.books.append(self)
 
-    def _totals(self) -> dict[str, Counts]:
-        histograms, outcomes = self._metrics.snapshot()
-        totals = {
-            kernel: [*total, queue[-1], compute[-1], 0]
-            for kernel, (queue, compute, total) in histograms.items()
-        }
-        for (kernel, code), count in outcomes.items():
-            totals[kernel][_ERRORS] += count * (code != "OK")
-        return totals
+    def enter(self, outcome: Outcome) -> None:
+        now, model, kernel = time.monotonic(), outcome.model, outcome.kernel
+        row = (model, "") if model and kernel in ("model", "stream") else ("", kernel)
+        self._open[row].enter(outcome, now)
+        if outcome.code != "OK" or not outcome.is_finite:
+            kind = model, kernel, outcome.code, outcome.reason
+            self._faults[kind] = self._faults.get(kind, (0, 0))[0] + 1, now
 
-    def _since(self, index: int) -> tuple[dict[str, Counts], float]:
-        """What each kernel did between that sample and the latest, and the seconds between."""
-        recent = list(self._recent)
-        (then, old), (now, new) = recent[index], recent[-1]
-        changes = {
-            kernel: [a - b for a, b in zip(counts, old.get(kernel, [0] * len(counts)), strict=True)]
-            for kernel, counts in new.items()
-            if counts != old.get(kernel)
-        }
-        return changes, now - then
+    def forget(self, model: str) -> None:
+        self._faults = {kind: seen for kind, seen in self._faults.items() if kind[0] != model}
 
     def sample_if_due(self) -> None:
         now, budget = time.monotonic(), self._budget
-        if now < self._recent[-1][0] + PERIOD_SECONDS:
+        if now < self._opened + _PERIOD_SECONDS:
             return
-        self._recent.append((now, self._totals()))
-        changes, seconds = self._since(-2)
-        occupancy = {
+        self._ledger.settle()
+        with self._ledger.lock:
+            rows, seconds = dict(self._open), now - self._opened
+            self._open, self._opened = defaultdict(Tally), now
+            self._closed.append(rows)
+            self._rates = {row: tally.calls / seconds for row, tally in rows.items()}
+            if len(self._closed) > _IN_A_MINUTE:  # only the last minute has percentiles
+                for tally in self._closed[-_IN_A_MINUTE - 1].values():
+                    tally.buckets.clear()
+        total = _overall(rows)
+        point = {
             "time": now,
+            "rate": total.calls / seconds,
+            "errors": total.errors / seconds,
             "memory": budget.used,
             "models": budget.store.bytes,
             "running": budget.calls,
             "waiting": budget.waiting,
             "streams": budget.streams,
         }
-        traffic = _overall(changes, seconds)
-        self._points.append(occupancy | traffic | asdict(self._sensors.conditions()))
+        conditions = asdict(self._sensors.conditions())
+        self._points.append(point | total.latencies() | _worst(total) | conditions)
 
     def as_dict(self) -> dict[str, Any]:
-        changes, seconds = self._since(0)
-        return {
-            "info": self._info,
+        self._ledger.settle()
+        with self._ledger.lock:
+            latest = {row: Tally([tally]) for row, tally in self._open.items()}
+            periods, rates, faults = [*self._closed, latest], self._rates, dict(self._faults)
+        kept, minute = _by_row(periods), _by_row(periods[-_IN_A_MINUTE:])
+
+        def figures(rate: float, recent: Tally, whole: Tally) -> dict[str, Any]:
+            counts = {"calls": whole.calls, "errors": whole.errors, "nonFinite": whole.non_finite}
+            return {"rate": rate} | counts | recent.latencies() | _worst(whole)
+
+        return self.about | {
             "now": time.monotonic(),
+            "started": self._started,
+            "stopping": self._budget.stopping,
             "points": list(self._points),
-            "overall": _overall(changes, seconds),
-            "kernels": {kernel: _summary([counts], seconds) for kernel, counts in changes.items()},
+            "overall": figures(sum(rates.values()), _overall(minute), _overall(kept)),
+            "rows": [
+                {"model": row[0], "kernel": row[1]}
+                | figures(rates.get(row, 0), minute.get(row, Tally()), tally)
+                for row, tally in kept.items()
+            ],
+            "faults": [
+                dict(
+                    zip(
+                        ("model", "kernel", "code", "reason", "count", "time"),
+                        kind + seen,
+                        strict=True,
+                    )
+                )
+                for kind, seen in faults.items()
+            ],
         }
+
+
+def _by_row(periods: list[dict[_Row, Tally]]) -> dict[_Row, Tally]:
+    rows = dict.fromkeys(row for period in periods for row in period)
+    return {row: Tally(period[row] for period in periods if row in period) for row in rows}

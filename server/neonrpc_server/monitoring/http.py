@@ -1,9 +1,12 @@
-"""The metrics port: read-only, with no user data and no authentication."""
+"""The metrics port: read-only and without authentication. It shows models' names, but no data."""
 
 import json
+import logging
 import socket
 import socketserver
+import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
 from typing import Any
@@ -20,8 +23,10 @@ _MAX_CONNECTIONS = 32
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
+    **{
+        f"/{name}": (name, "text/javascript")
+        for name in ("page.js", "charts.js", "dom.js", "format.js")
+    },
 }
 
 
@@ -61,12 +66,13 @@ class _Handler(BaseHTTPRequestHandler):
 class MetricsServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = True
-    request_queue_size = _MAX_CONNECTIONS
+    request_queue_size = 4 * _MAX_CONNECTIONS
 
     def __init__(self, address: Address, metrics: Metrics, history: History) -> None:
         self.metrics, self.history = metrics, history
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        self._room = threading.Semaphore(_MAX_CONNECTIONS)
+        self._open: dict[socket.socket, None] = {}  # the oldest first
+        self._lock = threading.Lock()
         try:
             super().__init__(address, _Handler)
         except OSError as error:
@@ -77,16 +83,23 @@ class MetricsServer(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        """An honest request is over in a moment, so the oldest makes room for a new one."""
+        with self._lock:
+            self._open[request] = None
+            if len(self._open) > _MAX_CONNECTIONS:
+                del self._open[oldest := next(iter(self._open))]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+        return True
 
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._room.release()
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._open.pop(request, None)
+        super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser that hangs up is not worth a log line."""
+        if not isinstance(sys.exc_info()[1], OSError):  # as when a browser hangs up
+            logging.getLogger("neonrpc").exception("the metrics port failed to answer")
 
     def stop(self) -> None:
         self.shutdown()

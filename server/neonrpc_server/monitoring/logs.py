@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from datetime import datetime, timezone
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message"}
@@ -26,4 +27,6 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("neonrpc").setLevel(level.upper())
+    log = logging.getLogger("neonrpc")
+    log.setLevel(level.upper())
+    threading.excepthook = lambda death: log.error("a thread died", exc_info=death.exc_value)

@@ -1,10 +1,9 @@
 """Prometheus metrics. docs/monitoring.md lists them, and their names are public."""
 
 import math
-import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -19,16 +18,19 @@ from prometheus_client.utils import floatToGoString
 
 from ..engine.budget import Budget
 from ..engine.engine import Engine
+from ..engine.outcome import Outcome
+from .ledger import Ledger
 
 # In seconds, from 10 µs to 30 s.
-BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
-BOUNDS[-1] = math.inf
+_BOUNDS = [float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2, 3, 5)]
+_BOUNDS[-1] = math.inf
+_BOUND_TEXTS = [floatToGoString(bound) for bound in _BOUNDS]  # type: ignore[no-untyped-call]
 _PHASES = ("queue", "compute", "total")
 
 
 def _new_histograms() -> list[list[float]]:
     """For each phase, the count in each bucket and then the sum."""
-    return [[0.0] * (len(BOUNDS) + 1) for _ in _PHASES]
+    return [[0.0] * (len(_BOUNDS) + 1) for _ in _PHASES]
 
 
 def _family(
@@ -44,38 +46,65 @@ def _family(
     return family
 
 
-class Metrics(Collector):
-    """Keeps plain counts under one lock: the library's own histograms lock six times a call."""
+class _Traffic:
+    """Plain counts by one label: the library's own histograms lock six times a call."""
 
-    def __init__(self, engine: Engine, budget: Budget) -> None:
-        self._info, self._sensors, self._budget = engine.info(), engine.sensors, budget
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
         self._histograms: defaultdict[str, list[list[float]]] = defaultdict(_new_histograms)
-        self._outcomes: Counter[tuple[str, str]] = Counter()
-        self._received = self._sent = 0
+        self._codes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def enter(self, key: str, outcome: Outcome) -> None:
+        self._codes[key][outcome.code] += 1
+        if outcome.total is not None:
+            phases = outcome.queue, outcome.compute, outcome.total
+            for counts, seconds in zip(self._histograms[key], phases, strict=False):
+                counts[bisect_left(_BOUNDS, seconds)] += 1
+                counts[-1] += seconds
+
+    def forget(self, key: str) -> None:
+        self._histograms.pop(key, None)
+        self._codes.pop(key, None)
+
+    def families(self, label: str, durations: str, requests: str) -> list[Metric]:
+        timed = HistogramMetricFamily(
+            durations, "Time in each phase of a call that ran.", labels=[label, "phase"]
+        )
+        counted = CounterMetricFamily(
+            requests, "Calls and stream steps, by gRPC status.", labels=[label, "code"]
+        )
+        for key, phases in self._histograms.items():
+            for phase, counts in zip(_PHASES, phases, strict=True):
+                buckets = list(zip(_BOUND_TEXTS, accumulate(counts), strict=False))
+                timed.add_metric([key, phase], buckets, counts[-1])
+        for key, codes in self._codes.items():
+            for code, count in codes.items():
+                counted.add_metric([key, code], count)
+        return [timed, counted]
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, budget: Budget, ledger: Ledger) -> None:
+        self._info, self._sensors, self._budget = engine.info(), engine.sensors, budget
+        self._ledger = ledger
+        self._kernels, self._models = _Traffic(), _Traffic()
+        self._non_finite: defaultdict[str, float] = defaultdict(float)
+        self._moved = {"received": 0.0, "sent": 0.0}
+        ledger.books.append(self)
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
-    def record(
-        self, kernel: str, code: str, seconds: Sequence[float], received: int, sent: int
-    ) -> None:
-        with self._lock:
-            self._outcomes[kernel, code] += 1
-            self._received += received
-            self._sent += sent
-            for counts, phase in zip(self._histograms[kernel], seconds, strict=False):
-                counts[bisect_left(BOUNDS, phase)] += 1
-                counts[-1] += phase
+    def enter(self, outcome: Outcome) -> None:
+        self._kernels.enter(outcome.kernel, outcome)
+        self._moved["received"] += outcome.received
+        self._moved["sent"] += outcome.sent
+        if outcome.model and outcome.kernel in ("model", "stream"):
+            self._models.enter(outcome.model, outcome)
+            self._non_finite[outcome.model] += not outcome.is_finite
 
-    def snapshot(self) -> tuple[dict[str, list[list[float]]], dict[tuple[str, str], int]]:
-        """Each kernel's histograms, and the calls by kernel and status."""
-        with self._lock:
-            histograms = {
-                kernel: [list(counts) for counts in phases]
-                for kernel, phases in self._histograms.items()
-            }
-            return histograms, dict(self._outcomes)
+    def forget(self, model: str) -> None:
+        self._models.forget(model)
+        self._non_finite.pop(model, None)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._traffic()
@@ -83,31 +112,30 @@ class Metrics(Collector):
         yield from self._board()
 
     def _traffic(self) -> list[Metric]:
-        durations = HistogramMetricFamily(
-            "neonrpc_request_duration_seconds",
-            "Time in each phase of a call.",
-            labels=["kernel", "phase"],
-        )
-        outcomes = CounterMetricFamily(
-            "neonrpc_requests", "Calls and stream steps, by gRPC status.", labels=["kernel", "code"]
-        )
-        bounds = [floatToGoString(bound) for bound in BOUNDS]  # type: ignore[no-untyped-call]
-        histograms, counted = self.snapshot()
-        for kernel, phases in histograms.items():
-            for phase, counts in zip(_PHASES, phases, strict=True):
-                durations.add_metric(
-                    [kernel, phase], list(zip(bounds, accumulate(counts), strict=False)), counts[-1]
-                )
-        for labels, count in counted.items():
-            outcomes.add_metric(labels, count)
-        moved: dict[str, float] = {"received": self._received, "sent": self._sent}
-        return [
-            durations,
-            outcomes,
-            _family(
-                CounterMetricFamily, "transferred_bytes", "Bytes of messages.", "direction", moved
-            ),
-        ]
+        self._ledger.settle()
+        with self._ledger.lock:
+            return [
+                *self._kernels.families(
+                    "kernel", "neonrpc_request_duration_seconds", "neonrpc_requests"
+                ),
+                *self._models.families(
+                    "model", "neonrpc_model_duration_seconds", "neonrpc_model_requests"
+                ),
+                _family(
+                    CounterMetricFamily,
+                    "model_nonfinite_results",
+                    "Calls and steps that left a NaN or an infinity in a result or the state.",
+                    "model",
+                    self._non_finite,
+                ),
+                _family(
+                    CounterMetricFamily,
+                    "transferred_bytes",
+                    "Bytes of messages.",
+                    "direction",
+                    self._moved,
+                ),
+            ]
 
     def _occupancy(self) -> Iterator[Metric]:
         budget, store = self._budget, self._budget.store
@@ -154,7 +182,7 @@ class Metrics(Collector):
             ),
             (
                 "throttled",
-                "1 while a Raspberry Pi's firmware reports this condition.",
+                "1 while this condition slows the board, and absent where it cannot be known.",
                 "reason",
                 self._sensors.throttling(),
             ),

@@ -1,13 +1,8 @@
 // Line charts over the last minutes, as SVG.
+import { svg } from "./dom.js";
 
 const MARGIN = { left: 58, right: 12, top: 10, bottom: 20 };
-
-function shape(parent, tag, attributes, text = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  parent.append(node);
-}
+const LONGEST_MINUTES = 5;
 
 // The least round number, in a unit that `base` divides, that is not below `value`.
 function roundUp(value, base) {
@@ -16,32 +11,57 @@ function roundUp(value, base) {
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * 0.999);
 }
 
-export function drawChart(svg, { lines, format, least, base = 1000 }, points, now) {
-  const { width, height } = svg.getBoundingClientRect();
-  // A young server gets a shorter axis, so that its lines fill the chart.
-  const minutes = Math.min(Math.max(Math.ceil((now - (points[0]?.time ?? now)) / 60), 1), 5);
-  const values = points.flatMap((point) => lines.map(({ key }) => point[key] ?? 0));
+// An axis is its ticks, and the share of the height at which a value lies.
+function linearAxis(values, { least, base = 1000 }) {
   const top = roundUp(Math.max(least, ...values), base);
-  const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
-  const x = (age) => Math.max(right - (age / (60 * minutes)) * (right - left), left);
-  const y = (value) => bottom - (Math.max(value, 0) / top) * (bottom - MARGIN.top);
+  return { ticks: [0, top / 2, top], share: (value) => Math.max(value, 0) / top };
+}
 
-  svg.replaceChildren();
-  for (const value of [0, top / 2, top]) {
-    shape(svg, "line", { x1: left, x2: right, y1: y(value), y2: y(value) });
-    shape(svg, "text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value && format(value));
-  }
+// One slow call must not flatten all the others.
+function logarithmicAxis(values, { least }) {
+  const powers = values.filter((value) => value > 0).map(Math.log10);
+  const low = Math.floor(Math.min(Math.log10(least), ...powers));
+  const high = Math.ceil(Math.max(low + 1, ...powers));
+  return {
+    ticks: Array.from({ length: high - low + 1 }, (_, index) => 10 ** (low + index)),
+    share: (value) => Math.max(Math.log10(value) - low, 0) / (high - low),
+  };
+}
+
+// Gives the shapes, and the point nearest to `pointer`, which is in pixels from the left.
+export function drawChart(chart, { points, now }, { width, height }, pointer) {
+  const { lines, format } = chart;
+  // A young server gets a shorter axis, so that its lines fill the chart.
+  const minutes = Math.min(Math.max(Math.ceil((now - (points[0]?.time ?? now)) / 60), 1), LONGEST_MINUTES);
+  const values = points.flatMap((point) => lines.map(({ read }) => read(point) ?? 0));
+  const axis = (chart.logarithmic ? logarithmicAxis : linearAxis)(values, chart);
+  const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
+  const x = (time) => Math.max(right - ((now - time) / (60 * minutes)) * (right - left), left);
+  const y = (value) => bottom - axis.share(value) * (bottom - MARGIN.top);
+
+  const shapes = axis.ticks.flatMap((value) => [
+    svg("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
+    svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value ? format(value) : "0"),
+  ]);
   for (let minute = 0; minute <= minutes; minute++) {
-    const place = { x: x(60 * minute), y: height - 3, "text-anchor": minute ? "middle" : "end" };
-    shape(svg, "text", place, minute ? `−${minute} min` : "now");
+    const place = { x: x(now - 60 * minute), y: height - 3, "text-anchor": minute ? "middle" : "end" };
+    shapes.push(svg("text", place, minute ? `−${minute} min` : "now"));
   }
-  for (const { key, colour } of lines.toReversed()) {
+  for (const { read, colour } of [...lines].reverse()) {
     // A gap in the values is a gap in the line, and "h0" keeps a lone point visible.
     const steps = points.map((point, index) => {
-      if (point[key] == null) return "";
-      const joined = points[index - 1]?.[key] != null;
-      return `${joined ? "L" : "M"}${x(now - point.time)},${y(point[key])}h0`;
+      if (read(point) == null) return "";
+      const joined = index > 0 && read(points[index - 1]) != null;
+      return `${joined ? "L" : "M"}${x(point.time)},${y(read(point))}h0`;
     });
-    shape(svg, "path", { d: steps.join(""), class: colour });
+    shapes.push(svg("path", { d: steps.join(""), class: colour }));
   }
+  const distance = (point) => Math.abs(x(point.time) - pointer);
+  const drawn = points.filter((point) => pointer != null && lines[0].read(point) != null);
+  const [pointed] = drawn.sort((a, b) => distance(a) - distance(b));
+  if (pointed) {
+    const at = x(pointed.time);
+    shapes.push(svg("line", { x1: at, x2: at, y1: MARGIN.top, y2: bottom, class: "pointed" }));
+  }
+  return { shapes, pointed };
 }

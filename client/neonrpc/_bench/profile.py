@@ -1,0 +1,97 @@
+"""Times one model on a board, frame by frame, and finds how many lanes of it keep up."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from .._contract.errors import Error, LimitExceeded
+from .._contract.requests import Bench
+from .._contract.results import Benchmark
+from .._contract.tensors import Array
+from .._model import Model
+from .._report import benchmark_of, describe_shapes, round_trip
+
+MOST_MISSED = 0.01
+LONGEST_CALL = 10.0  # seconds: the server's limit on one benchmark
+_LANE_TRIALS = 7
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Times are in seconds."""
+
+    lanes: int  # 0 without them
+    period: float  # 0 if it is not paced
+    computing: Array  # for each frame
+    since_due: Array
+    benchmark: Benchmark
+
+    def percentile(self, percent: float) -> float:
+        return float(np.percentile(self.computing, percent, method="inverted_cdf"))
+
+    @property
+    def missed(self) -> int:
+        return int((self.since_due > self.period).sum())
+
+    @property
+    def keeps_up(self) -> bool:
+        return self.missed <= MOST_MISSED * len(self.since_due)
+
+
+class Profiler:
+    def __init__(self, model: Model, frame: Mapping[str, Array], period: float) -> None:
+        self._model, self._frame, self._period = model, frame, period
+
+    def _frame_of(self, lanes: int) -> dict[str, Array]:
+        lead = (lanes,) if lanes else ()
+        return {name: np.broadcast_to(x, lead + x.shape) for name, x in self._frame.items()}
+
+    def measure(self, seconds: float, threads: int, lanes: int) -> Profile:
+        model, period = self._model, self._period
+        run, resident = (
+            model._request(self._frame_of(lanes)),
+            model._residents.for_shapes((), lanes),
+        )
+        timeout = model._settings.timeout
+        settings = replace(model._settings, timeout=timeout and timeout + LONGEST_CALL)
+        calls = math.ceil(seconds / LONGEST_CALL)
+        request = Bench(run, max(seconds / calls, period), threads, True, period)
+        results = [resident.bench(settings, request) for _ in range(calls)]
+        if any(len(result.outputs) != 2 for result in results):
+            raise Error("the server's reply has no profile")
+        computing, since_due = map(np.concatenate, zip(*(r.outputs for r in results), strict=True))
+        benchmark = replace(benchmark_of(results[-1]), before=benchmark_of(results[0]).before)
+        return Profile(lanes, period, computing, since_due, benchmark)
+
+    def step_from_here(self, lanes: int) -> tuple[float, str]:
+        """The round trip of a step, and its shapes."""
+        frame = {name: x.copy() for name, x in self._frame_of(lanes).items()}
+        with self._model.stream(lanes=lanes or None) as stream:
+            shapes = describe_shapes(frame.values(), stream.step(frame).values())
+            return round_trip(partial(stream.step, frame)), shapes
+
+
+def most_lanes(measure: Callable[[int], Profile], first: Profile, limit: int) -> int:
+    """The most that were seen to keep up, to within a tenth."""
+    fit, fail, lanes = 0, limit + 1, first.lanes
+    tried: Profile | None = first
+    costs = [(0, 0.0)]  # lanes, and their seconds
+    for trials_left in reversed(range(_LANE_TRIALS)):
+        fit, fail = (lanes, fail) if tried and tried.keeps_up else (fit, lanes)
+        next_up = min(fit + fit // 10 + 1, limit)
+        if next_up >= fail or fit == limit or not trials_left:
+            break
+        costs += [(lanes, tried.percentile(50))] if tried else []
+        (a, a_seconds), (b, b_seconds) = costs[-2:]
+        each = max((b_seconds - a_seconds) / (b - a), b_seconds / b / 100)
+        lanes = min(max(int(b + (0.9 * first.period - b_seconds) / each), next_up), limit)
+        if fail <= limit and lanes > 0.9 * fail:  # the line misleads
+            lanes = (fit + fail) // 2
+        try:
+            tried = measure(lanes)
+        except LimitExceeded:
+            tried = None
+    return fit

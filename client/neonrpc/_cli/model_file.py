@@ -1,0 +1,115 @@
+"""An ONNX file as a command has it: with its flags, and frames to feed it."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._contract.errors import InvalidArgument
+from .._contract.layers import PRECISIONS
+from .._contract.tensors import Array, Shape, wrong_shape
+from .._display import printable
+from .._extras import import_extra
+from .._layers.graph import Graph
+from .._options import choice
+from .files import read_array
+from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
+
+if TYPE_CHECKING:
+    from .._onnx.ports import Port
+
+
+def is_model_file(text: str) -> bool:
+    return "." in text or os.path.dirname(text) != ""
+
+
+def _framed(port: "Port", array: Array) -> tuple[Array, bool]:
+    """With a leading axis of time, and whether the file had one."""
+    if port.fits(array.shape):
+        return array[None], False
+    if array.ndim and port.fits(array.shape[1:]):
+        return array, True
+    if (shape := port.shape) is not None:  # a saved array often lacks the axes of one
+        if _without_ones(array.shape) == _without_ones(shape):
+            return array.reshape(1, *shape), False
+        if array.ndim and _without_ones(array.shape[1:]) == _without_ones(shape):
+            return array.reshape(len(array), *shape), True
+    expected = f"{port.describe()}, or that after an axis of time"
+    raise wrong_shape(f"input {port.name!r}", array.shape, expected)
+
+
+def _without_ones(shape: Shape) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+class ModelFile:
+    def __init__(
+        self, path: str, options: argparse.Namespace, files: Sequence[str], needs_all: bool = False
+    ) -> None:
+        """`files` are FILE or NAME=FILE. Unless it `needs_all`, the caller makes up the rest."""
+        import_extra("onnx", "onnx", "an ONNX file")
+        from .._onnx.file import OnnxFile
+        from .._onnx.ports import Ports
+
+        self.arguments: dict[str, Any] = read_model_flags(options)
+        self.precision = choice("--precision", options.precision or "float32", PRECISIONS)
+        source = OnnxFile(path)
+        self.proto, flags = source.model, ""
+        try:
+            self.ports = ports = Ports(source, **self.arguments, outputs=None)
+            flags = missing_flags(ports, needs_shapes=not files)
+            self.graph = Graph.from_onnx(path, **self.arguments)
+            self.ports = self.graph._part.importer.ports
+            self._read(files, needs_all)
+            if not self.graph._part.fixed:
+                self._fix_shapes(path)
+        except InvalidArgument as error:
+            blanks = ", with your own N or VALUE" if "xN" in flags or "=VALUE" in flags else ""
+            hint = f"\nThe file seems to need these flags{blanks}:\n  {flags}" if flags else ""
+            raise InvalidArgument(f"{in_flags(str(error))}{hint}") from None
+        if likely_state(ports):
+            flags = printable(missing_flags(self.ports, needs_shapes=False))
+            print(f"neonrpc: some inputs look like state; if so, add {flags}", file=sys.stderr)
+
+    def _read(self, files: Sequence[str], needs_all: bool) -> None:
+        fed = {port.name: port for port in self.ports.fed}
+        listed = ", ".join(map(repr, fed))
+        paths: dict[str, str] = {}
+        unnamed = []
+        for text in files:
+            name = max((name for name in fed if text.startswith(f"{name}=")), key=len, default=None)
+            if name in paths:
+                raise InvalidArgument(f"the input {name!r} is given twice")
+            if name:
+                paths[name] = text[len(name) + 1 :]
+            elif "=" in text and not os.path.exists(text):
+                raise InvalidArgument(f"{text!r} names no input; the model is fed {listed}")
+            else:
+                unnamed.append(text)
+        free = [name for name in fed if name not in paths]
+        if len(unnamed) > len(free) or (needs_all and len(unnamed) < len(free)):
+            raise InvalidArgument(f"the model is fed {listed}; give one FILE or NAME=FILE for each")
+        paths.update(zip(free, unnamed, strict=False))
+        framed = {
+            name: _framed(fed[name], read_array(os.path.expanduser(path)))
+            for name, path in paths.items()
+        }
+        self.frames = {name: frames for name, (frames, _) in framed.items()}
+        self.has_time = any(has_time for _, has_time in framed.values())
+        counts = {name: len(frames) for name, frames in self.frames.items()}
+        if len(set(counts.values())) > 1 or not math.prod(counts.values()):
+            told = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+            raise InvalidArgument(f"the inputs need one number of frames, and not 0, but {told}")
+
+    def _fix_shapes(self, path: str) -> None:
+        shapes = {name: frames.shape[1:] for name, frames in self.frames.items()}
+        for port in self.ports.fed:
+            if port.shape is None and port.name not in shapes:
+                raise InvalidArgument(
+                    f"the file leaves the shape of {port.name!r} open: {port.describe()}"
+                )
+        self.arguments["shapes"] |= shapes
+        self.graph = Graph.from_onnx(path, **self.arguments)
+        self.ports = self.graph._part.importer.ports

@@ -1,0 +1,141 @@
+"""The flags that say how to run an ONNX file, and what is said when some are missing."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING, Any
+
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.layers import PRECISIONS
+from .._contract.tensors import FLOAT32, UINT8
+from .._display import shape_text
+from .files import read_array
+
+if TYPE_CHECKING:
+    from .._onnx.ports import Port, Ports
+
+_STATE_WORDS = re.compile(r"state|cache|hidden|mem|^[hc]_?(\d*|in)$", re.IGNORECASE)
+_AS_FLAGS = {
+    r"constants=\{'(.*?)': \.\.\.\}": r"--constant \1=VALUE",
+    r"\b(shape|constant)s(?:=| (?=names)|(?=\[))": r"--\1 ",
+    r"\bstate (?=names)": "--state ",
+    r"(--\w+) (?=[.,;\[ ]|$)": r"\1",
+    r"\boutputs=": "outputs= of Graph.from_onnx",
+    r"precision='int8'": "--precision int8",
+}
+
+
+def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -> None:
+    group = parser.add_argument_group("for an ONNX file")
+    for flag, placeholder, text in [
+        ("--shape", "NAME=1x576", "fixes a shape that the file leaves open"),
+        ("--constant", "NAME=VALUE", "an input that never changes: numbers, or a .npy file"),
+        ("--state", "INPUT=OUTPUT", "the output that feeds an input at the next step"),
+        *[("--input", "NAME=FILE", "a .npy file, in place of random data")] * takes_input,
+    ]:
+        group.add_argument(flag, metavar=placeholder, action="append", default=[], help=text)
+    group.add_argument(
+        "--precision",
+        metavar="P",
+        help=f"of the weights: {', '.join(PRECISIONS)}",
+    )
+
+
+def refuse_model_flags(options: argparse.Namespace) -> None:
+    for name in ("shape", "constant", "state", "input", "precision"):
+        if getattr(options, name, None):
+            raise InvalidArgument(f"--{name} needs an ONNX file")
+
+
+def read_model_flags(options: argparse.Namespace) -> dict[str, Any]:
+    """As arguments for Graph.from_onnx."""
+    return {
+        "shapes": _named("--shape", "NAME=1x576", options.shape, _shape),
+        "constants": _named("--constant", "NAME=VALUE", options.constant, _constant),
+        "state": _named("--state", "INPUT=OUTPUT", options.state, str),
+    }
+
+
+def _named(flag: str, form: str, texts: list[str], read: Callable[[str], Any]) -> dict[str, Any]:
+    found = {}
+    for text in texts:
+        name, _, value = text.strip().rpartition("=")
+        if name in found:
+            raise InvalidArgument(f"{flag} names {name!r} twice")
+        try:
+            found[name] = read(value) if name and value else None
+        except InvalidArgument:
+            raise
+        except ValueError:
+            found[name] = None
+        if found[name] is None:
+            raise refuse(flag, text, form)
+    return found
+
+
+def _shape(text: str) -> list[int]:
+    return [
+        int(extent) for extent in re.split(r"[xX\N{MULTIPLICATION SIGN},]", text.strip("()[],"))
+    ]
+
+
+def _constant(text: str) -> Any:
+    if text.lower().endswith(".npy"):
+        return read_array(text)
+    words = [{"true": "1", "false": "0"}.get(word, word) for word in text.lower().split(",")]
+    numbers = [int(word) if word.strip().lstrip("-").isdigit() else float(word) for word in words]
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def in_flags(message: str) -> str:
+    """The importer speaks of Python's arguments."""
+    for pattern, flag in _AS_FLAGS.items():
+        message = re.sub(pattern, flag, message)
+    return message
+
+
+def likely_state(ports: "Ports") -> dict[str, str]:
+    """Inputs that have an output of their shape, and are not what the model is mainly fed."""
+
+    def likeness(pair: tuple["Port", "Port"]) -> float:
+        return SequenceMatcher(None, pair[0].name, pair[1].name).ratio()
+
+    floats = [port for port in ports.fed if port.dtype == FLOAT32 and port.extents]
+    main = next((port for port in ports.fed if not _STATE_WORDS.search(port.name)), None)
+    outputs = [ports.declared[name] for name in ports.outputs]
+    pairs = [
+        (port, output)
+        for port in floats
+        for output in outputs
+        if port is not main
+        and (port.fits(output.extents) if output.extents else likeness((port, output)) > 0.6)
+        and (_STATE_WORDS.search(port.name) or (port.extents or ()) != (main and main.extents))
+    ]
+    found: dict[str, str] = {}
+    for port, output in sorted(pairs, key=likeness, reverse=True):
+        is_free = port.name not in found and output.name not in found.values()
+        if is_free and len(found) + 1 < min(len(outputs), len(ports.fed)):
+            found[port.name] = output.name
+    return {port.name: found[port.name] for port in floats if port.name in found}
+
+
+def missing_flags(ports: "Ports", needs_shapes: bool) -> str:
+    """What the file seems to need, to be pasted into a shell."""
+    state = likely_state(ports)
+
+    def flags() -> Iterator[tuple[str, str]]:
+        for port in ports.fed:
+            if port.name in state:
+                yield "--state", f"{port.name}={state[port.name]}"
+            elif port.dtype not in (FLOAT32, UINT8):
+                yield "--constant", f"{port.name}=VALUE"
+            elif port.shape is None and needs_shapes:
+                extents = [
+                    extent if isinstance(extent, int) else "N" if axis else 1
+                    for axis, extent in enumerate(port.extents or "??")
+                ]
+                yield "--shape", f"{port.name}={shape_text(extents)}"
+
+    return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags())
