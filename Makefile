@@ -29,7 +29,7 @@ test-released-server: ## Build the last release's server, and test this client a
 	@scripts/release.sh server
 	@$(call pytest,test) tests/release/test_released_server.py
 
-test-tools: ## Test with grpcurl and OpenSSH
+test-tools: ## Test with grpcurl, OpenSSH, slow links and outages
 	@scripts/require.sh grpcurl:grpcurl ssh:openssh-client sshd:openssh-server
 	@$(call pytest,test) tests/tools
 
@@ -41,6 +41,10 @@ test-arm64: ## Cross-build the wheel and test it under QEMU
 	@scripts/arm64_setup.sh release
 	@scripts/arm64_kernel_tests.sh
 	@$(call pytest,test) tests/arm64
+
+test-old-compiler: ## Build NEON with GCC 9, and test its kernels under QEMU
+	@scripts/old_compiler.sh
+	@ARM64_BUILD=gcc9 scripts/arm64_kernel_tests.sh $(ARGS)
 
 test-deploy: ## Test the image, deploy/, the live page and load balancing
 	@scripts/require.sh buildah:buildah mmdebstrap:mmdebstrap qemu-aarch64-static:qemu-user-static \

@@ -14,7 +14,14 @@ _Line = queue.SimpleQueue[tuple[float, bytes] | None]
 class Relay:
     """`rate` is in bytes a second towards the server. `delay` is added to each round trip."""
 
-    def __init__(self, port: int | str, rate: float | None = None, delay: float = 0.0) -> None:
+    def __init__(
+        self,
+        port: int | str,
+        rate: float | None = None,
+        delay: float = 0.0,
+        download_rate: float | None = None,
+    ) -> None:
+        self._download_rate = download_rate
         self._port, self._rate, self._delay = int(port), rate, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
@@ -38,9 +45,9 @@ class Relay:
     def _read(self, source: socket.socket, line: _Line, is_upload: bool) -> None:
         try:
             while data := source.recv(16 << 10):
-                if is_upload:
-                    self.uploaded += len(data)
-                    time.sleep(len(data) / self._rate if self._rate else 0)
+                self.uploaded += len(data) * is_upload
+                if rate := self._rate if is_upload else self._download_rate:
+                    time.sleep(len(data) / rate)
                 line.put((time.monotonic() + self._delay / 2, data))
         finally:
             line.put(None)
@@ -52,6 +59,12 @@ class Relay:
             target.sendall(entry[1])
         self.flowing.wait()
         target.shutdown(socket.SHUT_WR)
+
+    def cut(self) -> None:
+        """Breaks the connections that there are."""
+        for each in self._sockets[1:]:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
 
     def __enter__(self) -> "Relay":
         return self

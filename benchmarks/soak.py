@@ -22,7 +22,7 @@ from server_process import ServerProcess
 
 BUDGET, CALL_BYTES = 256 << 20, 24 << 20
 CALLERS, STREAMERS = 32, 4
-FROZEN_SECONDS = 20  # longer than the server waits for a stalled client
+FROZEN_SECONDS = 40  # longer than the server waits for a silent client
 SETTLING_SECONDS = 5  # longer than an idle worker waits before it retires
 PROCESSES = multiprocessing.get_context("spawn")
 

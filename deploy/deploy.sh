@@ -17,7 +17,7 @@ server_files=(ca.crt server.crt server.key)
 for file in "${server_files[@]}"; do
   [ -z "$certs" ] || [ -r "$certs/$file" ] || fail "cannot read $certs/$file; \`neonrpc certs HOST\` writes such a folder"
 done
-"$here/../scripts/require.sh" docker:docker.io ssh:openssh-client
+"$here/../scripts/require.sh" docker:docker-ce ssh:openssh-client
 
 # One login serves every step, so a password is asked for once.
 socket=$(mktemp -d /tmp/neonrpc.XXXXXX)
@@ -36,7 +36,11 @@ board docker version >/dev/null ||
   fail "docker does not work on $host; install it there, and add the user to the docker group"
 
 echo "Building the $arch image"
-DOCKER_BUILDKIT=1 docker build --platform "linux/$arch" --tag neonrpc "$here/.."
+DOCKER_BUILDKIT=1 docker build --platform "linux/$arch" --tag neonrpc "$here/.." || {
+  docker buildx version >/dev/null 2>&1 ||
+    fail "the build needs BuildKit. Install docker-buildx, or docker-buildx-plugin from Docker's own repository"
+  exit 1
+}
 echo "Sending it to $host"
 docker save neonrpc | gzip -1 | board docker load
 if [ -n "$certs" ]; then

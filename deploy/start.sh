@@ -7,6 +7,9 @@ if [ -n "$tls" ]; then
   # The key is private to this user, so the server runs as this user.
   set -- "$@" --volume "$HOME/.config/neonrpc/certs:/certs:ro" --user "$(id -u):$(id -g)"
 fi
+# Docker masks the device tree, which has the board's name.
+board=$(tr -d '\0' 2>/dev/null </proc/device-tree/model) || board=
+[ -z "$board" ] || set -- "$@" --env "NEONRPC_BOARD=$board"
 settings=$HOME/.config/neonrpc/env
 [ ! -f "$settings" ] || set -- --env-file "$settings" "$@"
 

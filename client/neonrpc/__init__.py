@@ -1,74 +1,24 @@
-"""Call NEON kernels on an ARM board with NumPy arrays."""
+"""Run ONNX models and NEON kernels on an ARM board, with NumPy arrays."""
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import Any as _Any
 
-from ._contract.errors import (
-    DeadlineExceeded,
-    Error,
-    InvalidArgument,
-    LimitExceeded,
-    Overloaded,
-    StateLost,
-    Unauthenticated,
-    Unavailable,
-)
-from ._contract.results import Info, Timing
-from ._contract.version import __version__
-from ._device import Device, connect, local
-from ._layers.feedforward import (
-    Conv2d,
-    Crop,
-    Dense,
-    Expression,
-    Interpolate,
-    Reshape,
-    Softmax,
-    Transpose,
-)
-from ._layers.graph import Graph
-from ._layers.layer import Layer, Sequential
-from ._layers.recurrent import GRU, LSTM
-from ._model import Model
-from ._report import Report
-from ._stream import Stream
-
-__all__ = [
-    "GRU",
-    "LSTM",
-    "Conv2d",
-    "Crop",
-    "DeadlineExceeded",
-    "Dense",
-    "Device",
-    "Error",
-    "Expression",
-    "Graph",
-    "Info",
-    "Interpolate",
-    "InvalidArgument",
-    "Layer",
-    "LimitExceeded",
-    "Model",
-    "Overloaded",
-    "Report",
-    "Reshape",
-    "Sequential",
-    "Softmax",
-    "StateLost",
-    "Stream",
-    "Timing",
-    "Transpose",
-    "Unauthenticated",
-    "Unavailable",
-    "__version__",
-    "connect",
-    "local",
-]
+if _typing.TYPE_CHECKING:
+    from ._api import *  # noqa: F403
 
 
-def __getattr__(name: str) -> _Any:
-    # `neonrpc.aio` works without its own import, and costs nothing until it is used.
+# Nothing loads before its first use. So the command catches Ctrl-C from its start, and a
+# container's health check does not pay for NumPy.
+def __getattr__(name: str) -> _typing.Any:
     if name == "aio":
         return _import_module(".aio", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("__all__", "__version__") or not name.startswith("_"):
+        api = _import_module("._api", __name__)
+        globals().update({each: getattr(api, each) for each in (*api.__all__, "__all__")})
+    if name not in globals():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__getattr__("__all__"), *globals()})

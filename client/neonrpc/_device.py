@@ -1,6 +1,7 @@
 """The blocking device, and the two ways to get one."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -75,6 +76,14 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         return tuple(self._transport.call(self._settings, request))
 
 
+def _looks_like_a_port(target: object, timeout: object) -> bool:
+    """Long timeouts are whole tens of minutes."""
+    has_no_port = isinstance(target, str) and ":" not in target
+    return (
+        has_no_port and isinstance(timeout, int) and 1024 <= timeout < 65536 and timeout % 600 > 0
+    )
+
+
 def connect(
     target: str | Sequence[str],
     timeout: float | None = 30.0,
@@ -89,6 +98,12 @@ def connect(
     from ._remote.transport import RemoteTransport  # `local` never loads gRPC
 
     settings = Settings(options.seconds("timeout", timeout))
+    if _looks_like_a_port(target, timeout):
+        warnings.warn(
+            f"connect's second argument is a timeout in seconds, so this waits {timeout} s; "
+            f"for a port, write connect('{target}:{timeout}')",
+            stacklevel=2,
+        )
     return Device(RemoteTransport(target, tls, token), settings)
 
 

@@ -1,8 +1,10 @@
 """Tables and figures for a terminal."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from ._contract.results import Info
+if TYPE_CHECKING:  # it loads NumPy, and the command must catch Ctrl-C before that
+    from ._contract.results import Info
 
 
 def printable(text: str) -> str:
@@ -32,7 +34,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} us"
 
 
-def describe(info: Info) -> str:
+def describe(info: "Info") -> str:
     threads = f"{info.threads} thread{'s' * (info.threads != 1)}"
     machine = f"{info.cpu}, {info.machine}"
     extras = ", ".join(name for name in info.cpu_features if name != info.backend)

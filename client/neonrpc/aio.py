@@ -1,10 +1,11 @@
-"""The same API for asyncio: `device = await neonrpc.aio.connect(...)`, then await each call.
+"""The same API for asyncio: `async with neonrpc.aio.connect(...) as device`, then await calls.
 
 Calls run on the blocking client in the device's own threads, so retries, chunks and streams are
 written once. Cancelling a task cancels its call on the server.
 """
 
 import asyncio
+import time
 import weakref
 from collections.abc import (
     AsyncGenerator,
@@ -21,7 +22,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from . import _device, _model, _stream
-from ._contract.errors import StateLost, Unavailable
+from ._contract.errors import DeadlineExceeded, StateLost, Unavailable
 from ._contract.requests import Kernel
 from ._contract.results import Info, Timing
 from ._contract.tensors import Array
@@ -35,38 +36,61 @@ from ._report import Report
 __all__ = ["Device", "Model", "Stream", "connect"]
 
 _T = TypeVar("_T")
-_CALLS_AT_ONCE = 64
+_CALLS_AT_ONCE, _STEPS_AT_ONCE = 64, 1024
 _END = object()
 
 
-class _Runner:
-    def __init__(self, device: _device.Device) -> None:
-        self._device = device
-        self.threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "neonrpc-aio")
+class _Pools:
+    """What a device shares with those made by its `with_options`."""
+
+    def __init__(self) -> None:
+        self.calls = ThreadPoolExecutor(_CALLS_AT_ONCE, "neonrpc-aio")
+        # A step never queues behind calls. Threads start only as they are needed.
+        self.streams = ThreadPoolExecutor(_STEPS_AT_ONCE, "neonrpc-aio-stream")
         self.timings: weakref.WeakKeyDictionary[Any, Timing] = weakref.WeakKeyDictionary()
 
+
+class _Runner:
+    """Runs blocking calls in a pool of threads. Time in its queue counts towards their timeout."""
+
+    def __init__(self, device: _device.Device, pools: _Pools, for_streams: bool = False) -> None:
+        self._device, self.pools = device, pools
+        self._threads = pools.streams if for_streams else pools.calls
+
+    def for_streams(self) -> "_Runner":
+        return _Runner(self._device, self.pools, for_streams=True)
+
     async def __call__(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        cancellation = Cancellation()
+        cancellation, settings, queued = Cancellation(), self._device._settings, time.perf_counter()
 
         def run() -> tuple[_T, Timing | None]:
-            thread = self._device._settings.thread
+            thread = settings.thread
             thread.cancellation, thread.timing = cancellation, None
+            thread.waited = time.perf_counter() - queued
             try:
                 return function(*arguments), self._device.last_timing
             finally:
-                thread.cancellation = None
+                thread.cancellation, thread.waited = None, 0.0
 
         try:
-            pending = asyncio.get_running_loop().run_in_executor(self.threads, run)
+            job = self._threads.submit(run)
         except RuntimeError:
             raise Unavailable("the device is closed") from None
+        pending = asyncio.wrap_future(job)
         try:
+            await asyncio.wait([pending], timeout=settings.timeout)
+            if not pending.done() and job.cancel():  # it has not started
+                raise DeadlineExceeded(
+                    f"the call waited behind this device's other calls for all of its timeout of "
+                    f"{settings.timeout} s"
+                )
             result, timing = await pending
         except asyncio.CancelledError:
+            pending.cancel()
             cancellation.cancel()
             raise
         if timing is not None:
-            self.timings[asyncio.current_task()] = timing
+            self.pools.timings[asyncio.current_task()] = timing
         return result
 
 
@@ -197,7 +221,7 @@ class Model:
         return await self._run(lambda: self._model.bench(x, seconds=seconds, threads=threads))
 
     def stream(self, state: Any = None, *, lanes: int | None = None) -> Stream:
-        return Stream(self._run, lambda: self._model.stream(state, lanes=lanes))
+        return Stream(self._run.for_streams(), lambda: self._model.stream(state, lanes=lanes))
 
     async def close(self) -> None:
         await self._run(self._model.close)
@@ -212,8 +236,8 @@ class Model:
 class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array, ...]]]):
     """`neonrpc.Device`, awaited. `last_timing` is that of the current task."""
 
-    def __init__(self, run: _Runner, device: _device.Device) -> None:
-        self._run = run
+    def __init__(self, device: _device.Device, pools: _Pools) -> None:
+        self._run = _Runner(device, pools)
         self._device = device
 
     async def info(self) -> Info:
@@ -226,15 +250,16 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
         return Model(self._run, model)
 
     def with_options(self, *, timeout: float | None) -> "Device":
-        return Device(self._run, self._device.with_options(timeout=timeout))
+        return Device(self._device.with_options(timeout=timeout), self._run.pools)
 
     @property
     def last_timing(self) -> Timing | None:
-        return self._run.timings.get(asyncio.current_task())
+        return self._run.pools.timings.get(asyncio.current_task())
 
     async def close(self) -> None:
         await asyncio.to_thread(self._device.close)
-        self._run.threads.shutdown(wait=False)
+        for threads in (self._run.pools.calls, self._run.pools.streams):
+            threads.shutdown(wait=False)
 
     async def __aenter__(self) -> "Device":
         return self
@@ -249,12 +274,41 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
         return await self._run(self._device._several, request)
 
 
-async def connect(
+class _Connecting(Coroutine[Any, Any, Device]):
+    """A coroutine that `async with` takes too."""
+
+    def __init__(self, connecting: Coroutine[Any, Any, Device]) -> None:
+        self._connecting = connecting
+
+    def send(self, value: Any) -> Any:
+        return self._connecting.send(value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._connecting.throw(*exception)
+
+    def close(self) -> None:
+        self._connecting.close()
+
+    def __await__(self) -> Generator[Any, None, Device]:
+        return self._connecting.__await__()
+
+    async def __aenter__(self) -> Device:
+        self._device = await self._connecting
+        return self._device
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._device.close()
+
+
+def connect(
     target: str | Sequence[str],
     timeout: float | None = 30.0,
     tls: _device.Tls = None,
     token: str | None = None,
-) -> Device:
-    """See `neonrpc.connect`."""
-    device = _device.connect(target, timeout, tls, token)
-    return Device(_Runner(device), device)
+) -> _Connecting:
+    """See `neonrpc.connect`. Await it, or use it in `async with`."""
+
+    async def connecting() -> Device:
+        return Device(_device.connect(target, timeout, tls, token), _Pools())
+
+    return _Connecting(connecting())

@@ -146,9 +146,10 @@ class Lookup {
     U8 found{};
 #pragma GCC unroll 4
     for (int part = 0; part < kWidth; ++part) {
-      const __m256i bytes =
-          _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(row + high_ + 16 * part),
-                              reinterpret_cast<const __m128i*>(row + low_ + 16 * part));
+      const auto half = [&](size_t at) {
+        return _mm_loadu_si128(reinterpret_cast<const __m128i*>(row + at + 16 * part));
+      };
+      const __m256i bytes = _mm256_set_m128i(half(high_), half(low_));
       found |= U8(_mm256_shuffle_epi8(bytes, indices_[part]));
     }
     return found;

@@ -29,6 +29,7 @@ class Limits:
     max_streams: int = 32
     stream_idle_seconds: int = 300
     stall_seconds: int = 15
+    max_outage_seconds: int = 30
 
     def check_tensor(self, name: str, size: int) -> None:
         if size > self.max_tensor_bytes:

@@ -31,10 +31,16 @@ _ARM_CORES = {
 }
 
 
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
 def read_text(path: Path) -> str:
-    """A kernel file's text, or "" where this system lacks it."""
+    """A kernel file's text, or "" where this system lacks it or cannot read it now."""
     try:
-        return path.read_text(errors="replace").strip("\0\n ")
+        # A powered-down sensor gives EAGAIN, for which a raw read returns None.
+        with open(path, "rb", buffering=0, opener=_without_waiting) as file:
+            return (file.read() or b"").decode(errors="replace").strip("\0\n ")
     except OSError:
         return ""
 
@@ -47,7 +53,13 @@ def cpu_name(root: Path = Path("/")) -> str:
     fields = _cpu_fields(root)
     known = _ARM_CORES.get(fields.get("CPU part", ""))
     core = known[0] if known else fields.get("model name") or platform.machine()
-    board = fields.get("Model") or read_text(root / "proc/device-tree/model")
+    # Docker masks the device tree, so `make deploy` passes the name on. UEFI boards have it too.
+    board = (
+        fields.get("Model")
+        or read_text(root / "proc/device-tree/model")
+        or os.environ.get("NEONRPC_BOARD", "").strip()
+        or (known and read_text(root / "sys/class/dmi/id/product_name"))
+    )
     return f"{core} ({board})" if board else core
 
 

@@ -62,7 +62,7 @@ class Server:
         threading.Thread(target=self._keep_house, daemon=True).start()
 
     def _keep_house(self) -> None:
-        chores = [self._door.callers.cancel_stalled, self._ledger.settle, self._trim_when_quiet]
+        chores = [self._door.stalls.sweep, self._ledger.settle, self._trim_when_quiet]
         chores += [self._history.sample_if_due] * bool(self.metrics)
         failing: set[object] = set()
         while not self._stopped.wait(_SWEEP_SECONDS):

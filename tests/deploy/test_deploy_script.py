@@ -95,3 +95,8 @@ def test_a_server_that_keeps_restarting_shows_its_log(board):
 @pytest.mark.parametrize("host", ["", "-V", "board true"])
 def test_a_host_is_never_an_option_or_a_command(host):
     assert "name the board" in deploy(HOST=host).stderr
+
+
+def test_a_docker_without_buildkit_is_named(board):
+    script(board.parent / "bin/docker", "exit 1")
+    assert "Install docker-buildx" in deploy(HOST="board").stderr

@@ -54,6 +54,7 @@ def test_systemd(tls, tmp_path):
         unit = unit.replace("#LoadCredential", "LoadCredential").replace(
             "#Environment", "Environment"
         )
+    assert "%d" not in unit  # JetPack 6's systemd is older than that specifier
     (tmp_path / "neonrpc.service").write_text(unit)
     assert output_of("systemd-analyze", "verify", tmp_path / "neonrpc.service") == ""
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from servers import Server
+
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)
 
@@ -68,11 +70,23 @@ except neonrpc.Error as error:
 """
 
 
+def oldest_dependencies(project):
+    text = (project / "pyproject.toml").read_text()
+    declared = re.search(r"^dependencies = \[(.*?)]", text, re.MULTILINE | re.DOTALL)[1]
+    return [requirement.replace(">=", "==") for requirement in re.findall(r'"(.*?)"', declared)]
+
+
+def test_the_server_works_on_its_oldest_dependencies(tmp_path):
+    scripts = install(tmp_path, SOURCES["wheel"](tmp_path), *oldest_dependencies(ROOT))
+    run(scripts / "neonrpc", "certs", "localhost", cwd=tmp_path)
+    tls = "--tls-dir", tmp_path / "certs"
+    with Server(*tls, command=(scripts / "neonrpc", "serve")) as server:
+        run(scripts / "neonrpc", "check", server.address, *tls)
+        assert server.metric("requests_total", code="OK") > 0
+
+
 def test_the_thin_client_works_on_its_oldest_dependencies(server, tmp_path, monkeypatch):
-    declared = re.search(
-        r"^dependencies = (.*)", (ROOT / "client/pyproject.toml").read_text(), re.MULTILINE
-    )[1]
-    oldest = [requirement.replace(">=", "==") for requirement in re.findall(r'"(.*?)"', declared)]
+    oldest = oldest_dependencies(ROOT / "client")
     assert len(oldest) == 3
     for compiler in ("CC", "CXX"):
         monkeypatch.setenv(compiler, "false")

@@ -1,5 +1,7 @@
 """Resizing against the libraries that `like` names."""
 
+import itertools
+
 import cv2
 import numpy as np
 import onnx
@@ -161,3 +163,46 @@ def test_onnxruntime(remote, random, mode, coordinates):
                 exclude_outside=exclude,
             )
             assert_close(got, theirs(x, size), 5e-5)
+
+
+def scaled_by_torch(x, scale, mode, **rules):
+    return by_torch(x, None, mode, scale_factor=scale, **rules)
+
+
+def scaled_by_opencv(x, scale, mode):
+    flag = getattr(cv2, f"INTER_{mode.removeprefix('bi').upper()}")
+    return np.atleast_3d(cv2.resize(x, None, fx=scale[1], fy=scale[0], interpolation=flag))
+
+
+def scaled_by_onnx(x, scale, mode):
+    helper = onnx.helper
+    node = helper.make_node("Resize", ["x", "", "scales"], ["y"], mode=mode.removeprefix("bi"))
+    ports = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy"]
+    scales = onnx.numpy_helper.from_array(np.float32([1, 1, *scale]), "scales")
+    graph = helper.make_graph([node], "resize", *ports, [scales])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(None, {"x": x.transpose(2, 0, 1)[None].copy()})[0][0].transpose(1, 2, 0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    ("like", "theirs", "rules"),
+    [
+        ("torch", scaled_by_torch, {}),
+        ("torch", scaled_by_torch, {"antialias": True}),
+        ("opencv", scaled_by_opencv, {}),
+        ("onnx", scaled_by_onnx, {}),
+    ],
+    ids=["torch", "torch-antialias", "opencv", "onnx"],
+)
+def test_scales_around_the_special_sizes(remote, random, mode, like, theirs, rules):
+    rules, wrong = ({} if mode == "nearest" else rules), []
+    factors = (0.55, 0.9, 1.0, 1.05, 1.1, 1.45, 2.0, 2.05, 3.02)
+    for shape in ((2, 4), (4, 4), (7, 5), (13, 9)):
+        x = random(*shape, 3)
+        for scale in itertools.product(factors, repeat=2):
+            ours = remote.interpolate(x, scale=scale, mode=mode, layout="HWC", like=like, **rules)
+            if not np.allclose(ours, theirs(x, scale, mode, **rules), 0, 1e-4):
+                wrong.append((shape, scale))
+    assert wrong == []

@@ -5,6 +5,7 @@ import pytest
 
 import neonrpc
 from arrays import assert_same_bits
+from relay import Relay
 from servers import Server, wait_for
 from slow import slow_layer
 
@@ -71,3 +72,32 @@ def test_cancelling_a_task_stops_the_work(random):
     with Server("--threads", 1) as server:
         asyncio.run(main(server))
         assert server.metric("requests_total", code="CANCELLED") == 2
+
+
+def test_connect_is_awaited_entered_or_made_a_task(server):
+    async def main():
+        async with neonrpc.aio.connect(server.address) as device:
+            assert await device.neg(1) == -1
+        with pytest.raises(neonrpc.Unavailable, match="closed"):
+            await device.neg(1)
+        await (await asyncio.create_task(neonrpc.aio.connect(server.address))).close()
+
+    asyncio.run(main())
+
+
+def test_a_crowd_of_calls_holds_up_no_step_and_no_deadline(server, random):
+    async def main(relay):
+        async with neonrpc.aio.connect(relay.address, timeout=None) as device:
+            hasty = device.with_options(timeout=1)
+            stream = await (await hasty.load(random.gru(3, 4))).stream()
+            relay.flowing.clear()
+            crowd = asyncio.gather(*(device.neg(i) for i in range(150)))
+            await asyncio.sleep(0.1)
+            for call in (stream.step(random(3)), hasty.neg(1)):
+                with pytest.raises(neonrpc.DeadlineExceeded):
+                    await asyncio.wait_for(call, 20)
+            relay.flowing.set()
+            assert await crowd == [-i for i in range(150)]
+
+    with Relay(server.port) as relay:
+        asyncio.run(main(relay))

@@ -10,9 +10,8 @@ from neonrpc._cli import _COMMANDS, demo, main
 from servers import NEONRPC
 
 
-@pytest.mark.parametrize("module", _COMMANDS, ids=lambda module: module.__name__)
-def test_help_has_an_example(module, capsys):
-    name = module.__name__.rpartition(".")[2]
+@pytest.mark.parametrize("name", _COMMANDS)
+def test_help_has_an_example(name, capsys):
     with pytest.raises(SystemExit):
         main([name, "--help"])
     assert f"  neonrpc {name}" in capsys.readouterr().out.partition("\nexample")[2]

@@ -16,7 +16,7 @@ from slow import slow_layer
 
 
 def test_the_public_surface():
-    public = {name for name in vars(neonrpc) if not name.startswith("_")} - {"aio", "v1"}
+    public = {name for name in dir(neonrpc) if not name.startswith("_")} - {"aio", "v1"}
     assert public == set(neonrpc.__all__) - {"__version__"}
     assert neonrpc.__version__ == version("neonrpc")
 
@@ -102,6 +102,7 @@ def test_forms_of_target(server, monkeypatch, tmp_path_factory):
             f" localhost:{server.port}\n",
             [f"127.0.0.1:{free_port()}", server.address],
             [f"[::1]:{free_port()}", server.address],
+            f"{by_file.address}\r\n",
             by_file.address,
         ):
             with neonrpc.connect(target) as device:

@@ -30,6 +30,9 @@ def assert_one_line(result, message):
         (["--memory-budget", "lots"], {}, "--memory-budget is 'lots'"),
         ([], {"NEONRPC_THREADS": "-1"}, "NEONRPC_THREADS is '-1'"),
         (["--listen", "a b"], {}, "--listen is"),
+        ([], {"NEONRPC_MEMORY_BUDGET": "512"}, "like 512MiB; this would be 512 bytes"),
+        (["--max-tensor", "256"], {}, "like 256MiB"),
+        (["--max-outage", "0"], {}, "--max-outage is '0'"),
         (["--colour"], {}, "--colour"),
         ([], {"NEONRPC_BACKEND": "sse"}, "NEONRPC_BACKEND is 'sse'"),
         (["--token-file", "absent"], {}, "absent"),
@@ -170,3 +173,28 @@ def test_a_client_that_pings_every_second_is_kept(server):
 
     with grpc.insecure_channel(server.address, options) as channel:
         assert len(list(channel.stream_stream(f"/{SERVICE}/Transfer")(slowly()))) == 1
+
+
+@pytest.mark.parametrize("off", ["0", "False\r", "off"])
+def test_settings_from_a_windows_file(off, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "s"
+    with Server(env={"NEONRPC_LISTEN": f"unix:{path}\r", "NEONRPC_METRICS": off}) as server:
+        assert (path.is_socket(), server.metrics_address) == (True, None)
+
+
+INTERRUPTED_WHILE_LOADING = """
+import os, runpy, sys
+module = sys.argv.pop(1)
+def interrupt(event, details):
+    if event == "import" and details[0] == module:
+        os.kill(os.getpid(), 2)
+sys.addaudithook(interrupt)
+runpy.run_module("neonrpc", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["numpy", "datetime", "grpc"])
+def test_ctrl_c_during_start_up_is_quiet(module):
+    command = [sys.executable, "-c", INTERRUPTED_WHILE_LOADING, module, "serve", "--listen", "0"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (130, "")

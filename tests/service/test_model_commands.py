@@ -112,7 +112,7 @@ def test_profile_names_the_files_nodes(run, remote, faces):
     first, _ = json.loads(output)["measurements"]
     assert status == 0
     assert 0 < first["p50"] <= first["p99"] <= first["worst"]
-    assert {"stem", "depthwise", "scores"} <= {step["node"] for step in first["steps"]}
+    assert {"stem", "depthwise + pointwise", "scores"} <= {step["node"] for step in first["steps"]}
     assert sum(step["share"] for step in first["steps"]) == pytest.approx(1)
     assert min(first["resident_bytes"], first["working_bytes"], first["round_trip"]) > 0
     with Image.open("a.png") as plot:

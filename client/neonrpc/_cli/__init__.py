@@ -2,16 +2,19 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from types import FrameType
 from typing import NoReturn
 
 from .._contract.errors import Error, InvalidArgument
 from .._contract.version import __version__
 from .._display import printable
-from . import bench, certs, check, compare, demo, info, profile, run, serve
 
-_COMMANDS = (demo, serve, info, run, check, profile, bench, compare, certs)
+_COMMANDS = ("demo", "serve", "info", "run", "check", "profile", "bench", "compare", "certs")
+_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,10 +30,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
+    for name in _COMMANDS:
+        module = import_module(f".{name}", __name__)
         description, _, example = (module.__doc__ or "").partition("\nexample")
         command = commands.add_parser(
-            module.__name__.rpartition(".")[2],
+            name,
             help=description.partition("\n")[0],
             description=description,
             epilog=f"example{example}",
@@ -44,7 +48,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    while frame:
+        if frame.f_code.co_name == "_find_and_load":
+            os._exit(_INTERRUPTED)  # a library that is loading would report it as its own failure
+        frame = frame.f_back
+    raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # a failure is one line, and it is ours
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
@@ -59,4 +73,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(*lines, sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InvalidArgument) else 1
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED

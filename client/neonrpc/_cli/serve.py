@@ -11,6 +11,7 @@ examples:
 import argparse
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _options
@@ -19,12 +20,27 @@ from .._contract.sizes import parse_size
 from .._extras import import_server
 from .._wire.address import DEFAULT_LISTEN, Address, read_bound_address, read_listen
 from .._wire.credentials import read_token
+from .._wire.outage import DEFAULT_OUTAGE, read_outage
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+_METRICS = "127.0.0.1:9464"
 
 
 def _metrics(name: str, text: str) -> Address | None:
-    return None if text.strip().lower() in ("off", "none") else read_bound_address(name, text, 9464)
+    word = text.lower()
+    # As a variable it looks like a switch. As a flag, 0 is a port: any that is free.
+    if word in (*_NO, "none") and (word != "0" or not name.startswith("--")):
+        return None
+    return read_bound_address(name, _METRICS if word in _YES else text, 9464)
+
+
+def _size(name: str, text: str, least: int) -> int:
+    size = parse_size(name, text)
+    if size < least and not text[-1].isalpha():
+        raise refuse(
+            name, text, f"a size with its unit, like {text}MiB; this would be {size} bytes"
+        )
+    return size
 
 
 def _count(name: str, text: str) -> int:
@@ -52,20 +68,33 @@ _FLAGS: list[tuple[str, str | None, Callable[[str, str], Any], str | None, str]]
         "metrics",
         "ADDRESS",
         _metrics,
-        "127.0.0.1:9464",
+        _METRICS,
         "HOST:PORT for /metrics and the live page, or off",
     ),
     ("threads", "N", _count, None, "threads for a large kernel (default: the usable cores)"),
     (
         "memory-budget",
         "SIZE",
-        parse_size,
+        partial(_size, least=(64 << 10) + 1),
         None,
         "like 512MiB (default: half of the machine's or the cgroup's memory)",
     ),
-    ("max-tensor", "SIZE", parse_size, None, "the largest input or output (default: 256MiB)"),
+    (
+        "max-tensor",
+        "SIZE",
+        partial(_size, least=4097),
+        None,
+        "the largest input or output (default: 256MiB)",
+    ),
     ("max-streams", "N", _count, None, "open streams (default: 32)"),
     ("stream-idle", "SECONDS", _count, None, "end a stream that is idle this long (default: 300)"),
+    (
+        "max-outage",
+        "SECONDS",
+        read_outage,
+        str(DEFAULT_OUTAGE),
+        "keep a client's streams and transfers through this much silence",
+    ),
     ("tls-dir", "DIR", _text, None, "a folder from `neonrpc certs`; clients need its certificate"),
     (
         "token-file",
@@ -83,6 +112,7 @@ _LIMITS = {
     "max-tensor": "max_tensor_bytes",
     "max-streams": "max_streams",
     "stream-idle": "stream_idle_seconds",
+    "max-outage": "max_outage_seconds",
 }
 
 
@@ -103,8 +133,9 @@ def read_settings(given: dict[str, Any]) -> dict[str, Any]:
         name, text = f"--{flag}", given.get(flag)
         if text is None:
             name = f"NEONRPC_{flag.upper().replace('-', '_')}"
-            text = os.environ.get(name) or default
-        settings[flag] = None if text is None else read(name, text)
+            text = os.environ.get(name, "").strip() or default
+        # A file of settings may have Windows' line ends.
+        settings[flag] = None if text is None else read(name, text.strip())
     return settings
 
 

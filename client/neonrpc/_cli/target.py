@@ -46,13 +46,13 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tls-dir",
         metavar="DIR",
-        default=os.environ.get("NEONRPC_TLS_DIR") or None,
+        default=os.environ.get("NEONRPC_TLS_DIR", "").strip() or None,
         help="a folder that `neonrpc certs` wrote",
     )
     parser.add_argument(
         "--token-file",
         metavar="FILE",
-        default=os.environ.get("NEONRPC_TOKEN_FILE") or None,
+        default=os.environ.get("NEONRPC_TOKEN_FILE", "").strip() or None,
         help="a file that holds the server's token",
     )
     parser.add_argument(

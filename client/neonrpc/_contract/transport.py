@@ -1,6 +1,7 @@
 """What a device needs from whatever runs its calls: a server, or this process."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ class ThreadState(threading.local):
     timing: tuple[float, float, float, float] | None = None
     # Set by neonrpc.aio, so that cancelling a task cancels its call.
     cancellation: "Cancellation | None" = None
+    waited = 0.0  # seconds that the call spent in neonrpc.aio's queue
 
     @property
     def cancelled(self) -> bool:
@@ -42,6 +44,10 @@ class Cancellation:
 class Settings:
     timeout: float | None
     thread: ThreadState = field(default_factory=ThreadState)
+
+    def started(self) -> float:
+        """When the call that this thread is beginning was asked for."""
+        return time.perf_counter() - self.thread.waited
 
 
 class StreamTransport(Protocol):

@@ -7,12 +7,13 @@ from typing import Any
 from .._contract.errors import ReplyTooLarge
 from .._contract.requests import Call
 from .._contract.results import Result
-from .._contract.transport import Settings
+from .._contract.transport import Cancellation, Settings
 from .._wire import chunks
 from .._wire.methods import CALLS, INLINE_BYTES
 from .._wire.schema import REPLY_LIMIT_FIELD, TRANSFER
 from .._wire.writer import Writer, field_head, varints
-from .connection import Connection, Stubs
+from .connection import Connection
+from .link import Link
 from .replies import note_timing, read_reply, read_result
 
 _UNARY_REPLY_BYTES = 2 * INLINE_BYTES
@@ -51,12 +52,12 @@ class Calls:
         return result
 
     def unary(self, settings: Settings, started: float, rpc: str, request: bytes) -> bytes:
-        def call(stubs: Stubs, timeout: float | None) -> Any:
-            cancellation = settings.thread.cancellation
-            if cancellation is None:
-                return stubs[rpc](request, timeout, self._metadata)
-            future = stubs[rpc].future(request, timeout, self._metadata)
-            cancellation.watch(future)
+        def call(link: Link, timeout: float | None, cancellations: list[Cancellation]) -> Any:
+            if not cancellations:
+                return link.stubs[rpc](request, timeout, self._metadata)
+            future = link.stubs[rpc].future(request, timeout, self._metadata)
+            for cancellation in cancellations:
+                cancellation.watch(future)
             return future.result()
 
         reply: bytes = self.connection.attempt(settings, started, call)
@@ -65,13 +66,13 @@ class Calls:
     def _transfer(
         self, settings: Settings, started: float, header: bytes, writer: Writer
     ) -> Result:
-        def call(stubs: Stubs, timeout: float | None) -> Result:
-            frames = stubs["Transfer"](
+        def call(link: Link, timeout: float | None, cancellations: list[Cancellation]) -> Result:
+            frames = link.stubs["Transfer"](
                 chain([header], chunks.split(writer.deferred)), timeout, self._metadata
             )
             try:
-                if settings.thread.cancellation:
-                    settings.thread.cancellation.watch(frames)
+                for cancellation in cancellations:
+                    cancellation.watch(frames)
                 reply = read_reply(frames)
                 next(frames, None)  # the status
                 return reply

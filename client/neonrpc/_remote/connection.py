@@ -1,5 +1,7 @@
-"""One channel: opened on first use, retried while it reconnects, hiding gRPC's errors."""
+"""Makes calls on an endpoint's links: retried while they reconnect, hiding gRPC's errors."""
 
+import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,84 +11,100 @@ import grpc
 
 from .._contract.errors import DeadlineExceeded, Error, Overloaded, Unavailable
 from .._contract.results import Refusal
-from .._contract.transport import Settings
-from .._wire.methods import CALLS, SERVICE
+from .._contract.transport import Cancellation, Settings
 from .._wire.status import REASON_KEY, from_status
 from .endpoint import Endpoint
+from .link import Link, Wait
+from .links import Links
 
 T = TypeVar("T")
-Stubs = dict[str, Any]
+# A call takes a link, the seconds that it has left, and whatever may want to cancel it.
+Attempt = Callable[[Link, float | None, list[Cancellation]], T]
 
 _RETRY_SECONDS = 1.2  # longer than the channel's longest back-off
+_MOST_FRESH_STARTS = 5  # a call may itself be what brings its server down
 # What gRPC or a proxy reports when the connection drops in the middle of a call.
 _CONNECTION_LOST = {"UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL"}
+_INHERITED: list[Links] = []  # a forked child must leave its parent's channels alone
 
 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.lock = threading.Lock()
-        self._channel: grpc.Channel | None = None
-        self._stubs: Stubs = {}
+        self._links, self._process = Links(endpoint), os.getpid()
         self._closed = False
 
-    def _open(self) -> Stubs:
-        with self.lock:
-            if self._closed:
-                raise self._closed_error()
-            if not self._stubs:
-                channel = self._channel = self.endpoint.open()
-                unary = ["Info", "Unload", *(rpc for rpc, _ in CALLS.values())]
-                stubs: Stubs = {rpc: channel.unary_unary(f"/{SERVICE}/{rpc}") for rpc in unary}
-                self._stubs = stubs | {
-                    rpc: channel.stream_stream(f"/{SERVICE}/{rpc}")
-                    for rpc in ("Transfer", "Stream")
-                }
-            return self._stubs
-
-    def attempt(
-        self, settings: Settings, started: float, call: Callable[[Stubs, float | None], T]
-    ) -> T:
-        """Runs call(stubs, timeout), which must be safe to repeat, within the caller's timeout."""
-        give_up = None
-        pause = 0.01
+    def attempt(self, settings: Settings, started: float, call: Attempt[T]) -> T:
+        """Makes a call that is safe to repeat, within the caller's timeout."""
+        deadline = math.inf if settings.timeout is None else started + settings.timeout
+        give_up, pause, fresh_starts = math.inf, 0.01, 0
+        tried: set[Link] = set()
         while True:
-            stubs = self._stubs or self._open()
-            if self.endpoint.tunnel:
-                self.endpoint.tunnel.allow_login()
-            left = (
-                None
-                if settings.timeout is None
-                else started + settings.timeout - time.perf_counter()
-            )
+            links, began = self._own_links(), time.perf_counter()
+            link = self._choose(settings, began, deadline, tried)
+            wait = Wait(began, tried, Cancellation() if len(links.current) > 1 else None)
+            cancellations = [x for x in (wait.cancellation, settings.thread.cancellation) if x]
+            left = None if settings.timeout is None else deadline - time.perf_counter()
+            details = ""
+            link.waits.add(wait)
             try:
-                return call(stubs, left)
+                return call(link, left, cancellations)
             except grpc.RpcError as failure:
-                error = self.translate(failure, settings)
+                error, details = self.translate(failure, settings, link), failure.details() or ""
             except (ValueError, grpc.FutureCancelledError):
-                if not self._closed and not settings.thread.cancelled:
+                if not link.why_closed and not any(each.cancelled for each in cancellations):
                     raise
-                error = self._closed_error()
+                error = self._dropped(link)
+            except KeyboardInterrupt:
+                if link.tunnel and not link.tunnel.is_connected:
+                    link.close("its login was interrupted")
+                raise
+            finally:
+                link.waits.discard(wait)
             if not isinstance(error, Unavailable) or self._closed or settings.thread.cancelled:
                 raise error
-            now = time.perf_counter()
-            give_up = give_up or now + _RETRY_SECONDS
-            if now > give_up or (settings.timeout and now + 2 * pause > started + settings.timeout):
-                if self.endpoint.resolves_once:
-                    self._stubs = {}  # the addresses may have changed
+            now, link.is_up = time.perf_counter(), False
+            tried.add(link)
+            was_running = now - began > _RETRY_SECONDS and "failed to connect" not in details
+            if was_running and fresh_starts < _MOST_FRESH_STARTS:
+                give_up, pause, fresh_starts = math.inf, 0.01, fresh_starts + 1
+            give_up = min(give_up, now + _RETRY_SECONDS)
+            was_refused_login = link.tunnel and not link.tunnel.is_connected
+            is_hopeless = was_refused_login or link.is_frozen or now > give_up
+            if now + 2 * pause > deadline or (is_hopeless and not links.has_another(tried)):
                 raise error
             time.sleep(pause)
             pause = min(2 * pause, 0.1)
 
-    def translate(self, failure: Any, settings: Settings) -> Error:
+    def _choose(self, settings: Settings, now: float, deadline: float, tried: set[Link]) -> Link:
+        try:
+            link = self._links.choose(now, deadline, tried)
+        except Unavailable:
+            if self._closed:
+                raise self._closed_error() from None
+            raise
+        if link is None:
+            raise self.too_slow(settings)
+        return link
+
+    def _own_links(self) -> Links:
+        if self._process != os.getpid():
+            _INHERITED.append(self._links)
+            self._links, self._process = Links(self.endpoint), os.getpid()
+            if self._closed:
+                self._links.close()
+        return self._links
+
+    def translate(self, failure: Any, settings: Settings, link: Link) -> Error:
         code, details = failure.code().name, failure.details() or ""
         reason = dict(failure.trailing_metadata() or ()).get(REASON_KEY)  # only a server sets it
-        if self._closed:
-            return self._closed_error()
+        if self._closed or link.is_frozen:
+            return self._dropped(link)
         if code == "DEADLINE_EXCEEDED":
             return self.too_slow(settings)
         if code == "UNAVAILABLE" or (reason is None and code in _CONNECTION_LOST):
-            return self.endpoint.unavailable(details)
+            return self.endpoint.unavailable(details, link.tunnel.complaint if link.tunnel else "")
         if reason is None and "Concurrent RPC limit" in details:
             return Overloaded(f"{self.endpoint.name} has too many calls open")
         if code == "UNIMPLEMENTED":
@@ -103,11 +121,12 @@ class Connection:
     def _closed_error(self) -> Unavailable:
         return Unavailable(f"the device for {self.endpoint.name} is closed")
 
+    def _dropped(self, link: Link) -> Unavailable:
+        if self._closed:
+            return self._closed_error()
+        why = link.why_closed or "it does not answer"
+        return Unavailable(f"cannot reach {self.endpoint.name}: {why}")
+
     def close(self) -> None:
-        with self.lock:
-            self._closed = True
-            self._stubs = {}
-        if self._channel:
-            self._channel.close()
-        if self.endpoint.tunnel:
-            self.endpoint.tunnel.close()
+        self._closed = True
+        self._own_links().close()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
 from .._contract.contents import tensors_in
@@ -61,7 +62,7 @@ class RemoteModel:
             self._send(settings, started, Load(self._description, name=self._name))
 
     def run(self, settings: Settings, request: Run) -> Sequence[Array]:
-        started = time.perf_counter()
+        started = settings.started()
 
         def call(model_id: str, model: Model | None) -> Result:
             data = request.x, request.state, request.lengths, request.more_inputs
@@ -70,7 +71,7 @@ class RemoteModel:
         return self._using(settings, started, call).outputs
 
     def bench(self, settings: Settings, request: Bench) -> Result:
-        started, run = time.perf_counter(), request.call
+        started, run = settings.started(), request.call
         assert isinstance(run, Run)
         self._server.require(settings, ["profile"] * request.profile)
 
@@ -81,19 +82,14 @@ class RemoteModel:
         return self._using(settings, started, call)
 
     def open_stream(self, settings: Settings, request: Open) -> RemoteStream:
-        started, connection = time.perf_counter(), self._calls.connection
+        started, connection = settings.started(), self._calls.connection
         if not any(isinstance(layer, Recurrent | Graph) for layer in self._description.layers):
             self._server.require(settings, ["stateless_streams"])
 
         def open_with(model_id: str, model: Model | None) -> RemoteStream:
             opening = Open(request.state, model_id, model, self._name)
-            return connection.attempt(
-                settings,
-                started,
-                lambda stubs, left: RemoteStream(
-                    connection, stubs, settings, left, opening, self._note
-                ),
-            )
+            make = partial(RemoteStream, connection, settings, opening, self._note)
+            return connection.attempt(settings, started, make)
 
         return self._using(settings, started, open_with)
 
@@ -101,7 +97,7 @@ class RemoteModel:
         # A server that is old or away frees the model when it needs the room.
         with suppress(Error):
             request = Writer().write(UNLOAD, Unload(self._uploads.model_id))
-            self._calls.unary(settings, time.perf_counter(), "Unload", request)
+            self._calls.unary(settings, settings.started(), "Unload", request)
 
     def _send(self, settings: Settings, started: float, request: Call) -> Result:
         result = self._calls.send(settings, started, request)

@@ -1,5 +1,7 @@
 """The client's end of the Stream RPC."""
 
+import math
+import os
 import queue
 import threading
 import time
@@ -15,12 +17,13 @@ from .._contract.errors import Error, InvalidArgument, LimitExceeded, Overloaded
 from .._contract.requests import Feed, Open, StreamStep
 from .._contract.results import Result
 from .._contract.tensors import Array
-from .._contract.transport import Settings
+from .._contract.transport import Cancellation, Settings
 from .._wire import chunks
 from .._wire.methods import INLINE_BYTES
 from .._wire.schema import STREAM
 from .._wire.writer import Writer, feed_head
-from .connection import Connection, Stubs
+from .connection import Connection
+from .link import Link, Wait
 from .replies import note_timing, read_reply
 
 _REFUSALS = (InvalidArgument, LimitExceeded, Overloaded)  # after which the stream carries on
@@ -50,13 +53,15 @@ class RemoteStream:
     def __init__(
         self,
         connection: Connection,
-        stubs: Stubs,
         settings: Settings,
-        timeout: float | None,
         opening: Open,
         check_opened: Callable[[Result], None],
+        link: Link,
+        timeout: float | None,
+        cancellations: list[Cancellation],
     ) -> None:
-        self._connection = connection
+        self._connection, self._link, self._wait = connection, link, Wait(math.inf)
+        self._process = os.getpid()
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._sending, self._reading = threading.Lock(), threading.Lock()
         self._unanswered: deque[_Ticket] = deque()
@@ -64,10 +69,13 @@ class RemoteStream:
         self._why_lost = "it was closed"
         self._deadline: float | None = None
         self._timed_out = False
-        self._call = stubs["Stream"](
+        self._call = link.stubs["Stream"](
             chain.from_iterable(iter(self._outbox.get, None)), metadata=connection.endpoint.metadata
         )
+        link.waits.add(self._wait)
         try:
+            for cancellation in cancellations:
+                cancellation.watch(self._call)
             if timeout is not None:
                 self._deadline = time.perf_counter() + timeout
                 threading.Thread(
@@ -88,7 +96,8 @@ class RemoteStream:
         return partial(self._collect, settings, self._post(request, copy=True))
 
     def close(self) -> None:
-        self.lose("it was closed")
+        if self._process == os.getpid():  # a forked child's copy is still its parent's stream
+            self.lose("it was closed")
 
     def _post(self, request: StreamStep, copy: bool) -> _Ticket:
         ticket, frames = _Ticket(time.perf_counter()), _frames(request, copy)
@@ -117,8 +126,9 @@ class RemoteStream:
     def _next_outcome(self, settings: Settings) -> Result | Error:
         if self._ended.is_set():
             return self._lost()
+        self._wait.since = now = time.perf_counter()
         if settings.timeout is not None:
-            self._deadline = time.perf_counter() + settings.timeout
+            self._deadline = now + settings.timeout
         try:
             return self._read(settings)
         except _REFUSALS as refusal:
@@ -130,10 +140,8 @@ class RemoteStream:
             if self._timed_out:
                 self.lose("a step timed out")
                 return self._connection.too_slow(settings)
-            self.lose(
-                "the server stopped, went away or found it idle for too long "
-                f"[{self._call.details() or type(failure).__name__}]"
-            )
+            details = self._link.why_closed or self._call.details() or type(failure).__name__
+            self.lose(f"the server stopped, went away or found it idle for too long [{details}]")
             return self._lost()
 
     def _read(self, settings: Settings) -> Result:
@@ -142,7 +150,7 @@ class RemoteStream:
         try:
             return read_reply(self._call)
         finally:
-            self._deadline = None
+            self._deadline, self._wait.since = None, math.inf
 
     def _enforce_deadlines(self, timeout: float) -> None:
         """gRPC has no timeout for one message. Sleeping no longer than the timeout misses none."""
@@ -160,6 +168,7 @@ class RemoteStream:
         if not self._ended.is_set():
             self._why_lost = why
             self._ended.set()
+            self._link.waits.discard(self._wait)
             self._outbox.put(None)
             self._call.cancel()
 

@@ -1,6 +1,5 @@
 """A device over gRPC."""
 
-import time
 from collections.abc import Collection, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -37,7 +36,7 @@ class RemoteTransport(Transport):
     def info(self, settings: Settings) -> Info:
         try:
             reply = messages.InfoReply.FromString(
-                self._calls.unary(settings, time.perf_counter(), "Info", b"")
+                self._calls.unary(settings, settings.started(), "Info", b"")
             )
         except DecodeError:
             raise Error("the server's reply is malformed") from None
@@ -64,13 +63,13 @@ class RemoteTransport(Transport):
             require(str(self), self.info(settings).features, features)
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
-        return self._calls.send(settings, time.perf_counter(), request).outputs
+        return self._calls.send(settings, settings.started(), request).outputs
 
     def bench(self, settings: Settings, request: Bench) -> Result:
-        return self._calls.send(settings, time.perf_counter(), request)
+        return self._calls.send(settings, settings.started(), request)
 
     def load(self, settings: Settings, model: Model, name: str) -> RemoteModel:
-        started, model_id = time.perf_counter(), content_id(model)
+        started, model_id = settings.started(), content_id(model)
         with self.connection.lock:
             uploads = self._uploads.setdefault(model_id, Uploads(model_id))
         remote = RemoteModel(self._calls, self, model, name, uploads)

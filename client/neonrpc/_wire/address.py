@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import socket
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._contract.errors import refuse
 
@@ -19,8 +19,10 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def resolve(self) -> list[str]:
-        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+        """Its IP addresses. A link-local one keeps its scope, as in fe80::1%2."""
+        found: list[Any] = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        scoped = (f"{at[0]}%{at[3]}" if at[3:] and at[3] else at[0] for *_, at in found)
+        return list(dict.fromkeys(scoped))
 
     def is_loopback(self) -> bool:
         """By its spelling alone: what another name resolves to can change."""
@@ -59,6 +61,7 @@ def read_bound_address(name: str, text: str, default_port: int) -> Address:
 
 
 def read_listen(name: str, text: str) -> Address | str:
+    text = text.strip()
     return (
         text.replace("unix://", "unix:", 1)
         if text.startswith("unix:")

@@ -1,5 +1,6 @@
 """Tokens, and the certificate folder: what `neonrpc certs` writes and both ends read."""
 
+import codecs
 import os
 import re
 import ssl
@@ -64,7 +65,7 @@ class CertificateFolder:
 
     def _read(self, file: str) -> bytes:
         try:
-            return (self.path / file).read_bytes()
+            return (self.path / file).read_bytes().removeprefix(codecs.BOM_UTF8)
         except OSError as error:
             raise InvalidArgument(
                 f"cannot read {self.path / file}: {error.strerror}; "

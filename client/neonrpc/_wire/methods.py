@@ -13,8 +13,6 @@ DEFAULT_PORT = 50051
 MAX_MESSAGE_BYTES = 16 << 20
 # Protobuf copies a tensor several times, so beyond this chunks are faster.
 INLINE_BYTES = 1 << 20
-PING_INTERVAL_MS = 5000
-PING_TIMEOUT_MS = 10000
 
 # Each call's name in a TransferRequest, with the name of its own RPC and its request's class.
 CALLS: dict[str, tuple[str, Any]] = {

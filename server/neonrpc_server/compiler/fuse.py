@@ -151,7 +151,7 @@ def fuse_separable(items: Sequence[Item], facts: Facts) -> list[Item]:
             and x != item.residual
             and x not in item.inputs[1:]
         ):
-            item.depthwise = depthwise[x]
+            item.depthwise, item.name = depthwise[x], f"{depthwise[x].name} + {item.name}"
             del kept[item.depthwise]
     return list(kept)
 

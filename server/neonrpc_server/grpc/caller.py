@@ -1,4 +1,4 @@
-"""The far end of one RPC, and what happens when it stalls or goes away."""
+"""The far end of one RPC, and how long it may take."""
 
 import math
 import time
@@ -92,9 +92,7 @@ class Callers:
             self.turns_to_read.put(_Turn(self.turns_to_read))
         self.active: set[Caller] = set()
 
-    def cancel_stalled(self, idle_streams_too: bool = False) -> None:
-        now = time.monotonic()
+    def end_idle_streams(self) -> None:
         for caller in self.active.copy():
-            caller.is_dropped |= now > caller.patience_ends
-            if caller.is_dropped or (idle_streams_too and caller.is_idle_stream):
+            if caller.is_idle_stream:
                 caller.rpc.cancel()

@@ -14,12 +14,14 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from neonrpc._contract.errors import Error
 from neonrpc._wire.address import Address
-from neonrpc._wire.methods import MAX_MESSAGE_BYTES, PING_INTERVAL_MS, PING_TIMEOUT_MS, SERVICE
+from neonrpc._wire.methods import MAX_MESSAGE_BYTES, SERVICE
+from neonrpc._wire.outage import keepalive_options
 
 from ..engine.exchange import Service
 from . import security
 from .caller import Callers
 from .handlers import Handlers
+from .stalls import Stalls
 from .workers import Workers
 
 _GRACE_SECONDS = 8  # within the 10 that Docker allows
@@ -31,13 +33,9 @@ _OPTIONS = {
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 1100 << 10,
     "grpc.http2.max_frame_size": 2 << 20,
-    "grpc.keepalive_time_ms": PING_INTERVAL_MS,
-    "grpc.keepalive_timeout_ms": PING_TIMEOUT_MS,
-    "grpc.http2.ping_timeout_ms": PING_TIMEOUT_MS,
-    "grpc.http2.max_pings_without_data": 0,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 500,
-    "grpc.server_handshake_timeout_ms": PING_TIMEOUT_MS,
+    "grpc.server_handshake_timeout_ms": 10_000,
 }
 
 
@@ -82,6 +80,8 @@ class Door:
         )
         self._budget, limits = service.budget, service.engine.limits
         self.callers = Callers(service.engine.threads, limits, service.listener)
+        self.stalls = Stalls(self.callers, limits)
+        keepalive = keepalive_options(limits.max_outage_seconds, isinstance(listen, Address))
         # Every stream, transfer, and running or waiting call holds a thread. The rest refuse calls.
         workers = (
             limits.max_calls + limits.max_transfers + limits.max_waiting + limits.max_streams + 32
@@ -90,7 +90,7 @@ class Door:
             Workers(workers),
             [Handlers(service, self.callers).generic_handler()],
             [] if token is None else [security.TokenCheck(token, service.listener)],
-            list(_OPTIONS.items()),
+            list((_OPTIONS | keepalive).items()),
             maximum_concurrent_rpcs=8 * workers,  # only a backstop: it refuses health checks too
         )
         self._health = self._add_standard_services()
@@ -131,6 +131,6 @@ class Door:
         self._budget.stopping = True
         give_up = time.monotonic() + _GRACE_SECONDS
         while self.callers.active and time.monotonic() < give_up:
-            self.callers.cancel_stalled(idle_streams_too=True)
+            self.callers.end_idle_streams()
             time.sleep(0.02)
         self._grpc.stop(0.2).wait(1)

@@ -78,14 +78,24 @@ def _scaled(extent: int, factor: float, like: str | None) -> int:
     return result
 
 
+def _ignores_scale(resize: Resize, image: Shape, size: Shape, axis: int) -> bool:
+    """Whether the library works from the sizes alone. Most take shortcuts for special sizes."""
+    if resize.like in ("opencv", "onnx"):
+        return tuple(size) == tuple(image)
+    if resize.like == "torch":
+        if resize.mode == "nearest":
+            return size[axis] in (image[axis], 2 * image[axis])
+        return size[axis] == image[axis] and (resize.mode == "bilinear" or bool(resize.antialias))
+    return resize.like is not None
+
+
 def _emit(builder: Builder, x: Tensor, axis: int, resize: Resize) -> Tensor:
     image = x.shape[axis : axis + 2]
     if 0 in image:
         raise wrong_shape("x", x.shape, "a height and width of at least 1")
     scale = resize.scale or (0.0, 0.0)
     size: Shape = resize.size or tuple(_scaled(image[i], scale[i], resize.like) for i in (0, 1))
-    if resize.like in ("pillow", "tensorflow", "paddle"):
-        scale = (0.0, 0.0)  # these work from the sizes alone
+    scale = tuple(0.0 if _ignores_scale(resize, image, size, i) else scale[i] for i in (0, 1))
     # The layout is kept if the two axes are neighbours in it.
     order = x.order()
     if order[order.index(axis) :][:2] != [axis, axis + 1]:
