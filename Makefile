@@ -55,7 +55,7 @@ test-deploy: ## Test the image, deploy/, the live page and load balancing
 sanitize: ## Run the kernels under ASan and UBSan, here and on NEON, and the pool under TSan
 	@scripts/sanitize.sh
 
-fuzz: ## Fuzz the tensor decoder and the expression parser for DURATION seconds
+fuzz: ## Fuzz the request decoder and the expression parser for DURATION seconds
 	@scripts/fuzz.sh $(or $(DURATION),60)
 
 soak: ## Overload a server and break its clients for DURATION seconds

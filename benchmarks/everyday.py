@@ -9,7 +9,8 @@ import numpy as np
 import peers
 import xnnpack
 from peers import Run
-from workloads import SetUp, Workload, convolution, dense, normal
+from workload import SetUp, Workload, normal
+from workloads import convolution, dense
 
 
 def softmax(rows: int, length: int) -> Workload:

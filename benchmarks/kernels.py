@@ -18,7 +18,7 @@ from neonrpc._display import describe, duration, table
 from neonrpc_server.backend import native
 from neonrpc_server.compiler.graph import Graph
 from neonrpc_server.program.builder import Builder
-from workloads import Workload
+from workload import Workload
 
 LARGE = ("GRU T=50", "dense 256", "conv")  # these must gain from a second thread
 # Each at a size that is past the caches, and given a factor on its work.

@@ -12,7 +12,7 @@ import neonrpc
 import peers
 from neonrpc._contract.tensors import Array
 from peers import Run
-from workloads import SetUp, Workload, normal
+from workload import SetUp, Workload, normal
 
 HERE = Path(__file__).resolve().parent
 OWN_FOLDER = HERE.parent / "build/models"

@@ -20,7 +20,7 @@ from neonrpc._contract.layers import PRECISIONS, Model
 from neonrpc._contract.tensors import Array
 from neonrpc._display import duration, table
 from neonrpc_server.compiler.chain import Chain
-from workloads import normal
+from workload import normal
 
 NARROW = PRECISIONS[1:]
 

@@ -15,7 +15,7 @@ import neonrpc
 import peers
 import xnnpack
 from peers import Node, Run
-from workloads import SetUp, Workload, normal
+from workload import SetUp, Workload, normal
 
 GRU_SIZE, DENSE_SIZE = 1024, 2048  # 24 and 16 MiB of float32
 # On AVX2 without VNNI, onnxruntime's sums of bytes saturate, so it is held only to this.

@@ -10,7 +10,7 @@ import models
 import quantised
 import workloads
 from measure import Goal
-from workloads import Workload
+from workload import Workload
 
 
 class Suite(NamedTuple):

@@ -24,7 +24,7 @@ from peers import Run
 from plain_server import FRAME, RESIZED
 from relay import Relay
 from server_process import ServerProcess
-from workloads import normal
+from workload import normal
 
 SMALL_GRU = 96
 

@@ -7,9 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from neonrpc import _cli
+from onnx_models import SILERO, detector
 from pages import PAGES, ROOT, blocks
 from servers import Server, run_cli
 
@@ -29,28 +32,43 @@ def localise(certs):
         )
 
 
+@pytest.fixture
+def folder(certs, tmp_path, random):
+    """With the files that the pages speak of."""
+    (tmp_path / "certs").symlink_to(certs)
+    (tmp_path / "silero_vad.onnx").symlink_to(SILERO)
+    onnx.save(detector(random), tmp_path / "detector.onnx")
+    np.save(tmp_path / "image.npy", random(1, 3, 48, 64))
+    np.save(tmp_path / "frames.npy", random(5, 1, 576))
+    return tmp_path
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python(page, localise, certs):
+def test_python(page, localise, folder):
     code = localise("\n".join(blocks(page, "python")))
-    subprocess.run([sys.executable, "-c", code], cwd=certs.parent, check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "neonrpc " in "".join(blocks(page, "sh"))]
 )
-def test_commands(page, localise, certs, tmp_path):
-    (tmp_path / "certs").symlink_to(certs)
+def test_commands(page, localise, folder):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for line in re.findall(r"^neonrpc .*", "".join(blocks(page, "sh")), re.MULTILINE):
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    for line in re.findall(r"^neonrpc .*", script, re.MULTILINE):
         _, command, *arguments = shlex.split(line, comments=True)
         if command == "serve":  # it would take a fixed port, and never end
             _cli.parse([command, *arguments])
         elif command == "certs":
-            (tmp_path / "new").mkdir(exist_ok=True)
-            assert run_cli(command, *arguments, cwd=tmp_path / "new").returncode == 0
+            (folder / "new").mkdir(exist_ok=True)
+            assert run_cli(command, *arguments, cwd=folder / "new").returncode == 0
         else:
-            quick = line.replace("neonrpc bench", "neonrpc bench --seconds 0.01")
-            subprocess.run(localise(quick), shell=True, cwd=tmp_path, env=env, check=True)
+            quick = re.sub("^neonrpc (bench|profile)", r"\g<0> --seconds 0.01", line)
+            result = subprocess.run(
+                localise(quick), shell=True, cwd=folder, env=env, stdout=subprocess.PIPE, text=True
+            )
+            # Whether it keeps up depends on what else this machine is doing.
+            assert result.returncode == ("does not keep up" in result.stdout)
 
 
 def anchors(page):
