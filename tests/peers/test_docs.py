@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from neonrpc import _cli
-from onnx_models import SILERO, detector
+from onnx_models import detector, silero_path
 from pages import PAGES, ROOT, blocks
 from servers import Server, run_cli
 
@@ -36,7 +36,7 @@ def localise(certs):
 def folder(certs, tmp_path, random):
     """With the files that the pages speak of."""
     (tmp_path / "certs").symlink_to(certs)
-    (tmp_path / "silero_vad.onnx").symlink_to(SILERO)
+    (tmp_path / "silero_vad.onnx").symlink_to(silero_path())
     onnx.save(detector(random), tmp_path / "detector.onnx")
     np.save(tmp_path / "image.npy", random(1, 3, 48, 64))
     np.save(tmp_path / "frames.npy", random(5, 1, 576))
