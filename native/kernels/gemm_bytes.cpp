@@ -95,7 +95,8 @@ template <class Dots, int kRows>
       const auto part = [&](Rows<const float> rows) {
         return lanes >= kLanes ? load(rows[row] + at) : load_first(rows[row] + at, lanes);
       };
-      const I32 sum = Dots::total(sums[i][v]) - load<I32>(head->sums + first) * zero;
+      const I32 sum =
+          Dots::total(sums[i][v]) - load<I32>(head->sums + first) * (zero + Dots::kOffset);
       F32 y = fma(to_float(sum), load(head->scales + first) * scale,
                   block.addend.data ? part(block.addend) : F32{});
       if (block.residual.data) y += part(block.residual);

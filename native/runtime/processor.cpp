@@ -12,6 +12,8 @@ bool has_dot_product() {
 #elif defined(__aarch64__) && defined(__linux__)
   static const bool has = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
   return has;
+#elif defined(__x86_64__)
+  return __builtin_cpu_supports("avx512vnni");
 #else
   return false;
 #endif

@@ -14,7 +14,7 @@ struct Processor {
 // Set once, before any step is made: a step's scratch is sized from it.
 inline Processor processor;
 
-// ARMv8.2's, of bytes.
+// Of bytes: ARMv8.2's, or AVX-512's VNNI.
 bool has_dot_product();
 
 }  // namespace neonrpc

@@ -163,3 +163,7 @@ class Lookup {
 }  // namespace neonrpc::avx2
 
 #include "simd/plain.h"
+
+namespace neonrpc::avx2 {
+using FastestByteDots = ByteDots;
+}

@@ -200,3 +200,29 @@ class Lookup<float, kWidth> {
 }  // namespace neonrpc::avx512
 
 #include "simd/plain.h"
+
+namespace neonrpc::avx512 {
+
+// VNNI takes unsigned factors. It is in assembly, so that the compiler uses it nowhere else.
+struct FastestByteDots {
+  static constexpr int kRows = 4, kOffset = 128;
+  struct Sums {
+    I32 first, second;
+  };
+  using Factors = ByteDots::Factors;
+
+  static Factors factors(const int8_t* eight) {
+    const Factors x = ByteDots::factors(eight);
+    return {x.first ^ 0x80, x.second ^ 0x80};
+  }
+  static void add(Sums& sums, U8 first, U8 second, Factors x) {
+    sums = {dot(sums.first, first, x.first), dot(sums.second, second, x.second)};
+  }
+  static I32 dot(I32 sum, U8 weights, U8 x) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+  }
+  static I32 total(Sums sums) { return sums.first + sums.second; }
+};
+
+}  // namespace neonrpc::avx512

@@ -162,7 +162,7 @@ inline void store_halves(uint16_t* to, F32 value) {
 
 // Two products fit in 16 bits. Each column has two lanes of sums until the end.
 struct ByteDots {
-  static constexpr int kRows = 2;
+  static constexpr int kRows = 2, kOffset = 0;
   struct Sums {
     I32 low, high;
   };
@@ -185,18 +185,21 @@ struct ByteDots {
 
 // Only the assembler is told of ARMv8.2, so the compiler cannot use it anywhere else.
 struct FastestByteDots {
-  static constexpr int kRows = 4;
+  static constexpr int kRows = 4, kOffset = 0;
   using Sums = I32;
   using Factors = int8x8_t;
 
   static Factors factors(const int8_t* eight) { return vld1_s8(eight); }
   static void add(Sums& sums, U8 first, U8 second, Factors x) {
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]"
-        : "+w"(sums)
-        : "w"(first), "w"(x));
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[1]"
-        : "+w"(sums)
-        : "w"(second), "w"(x));
+    sums = dot<1>(dot<0>(sums, first, x), second, x);
+  }
+  // By value: an array that assembly refers to stays in memory.
+  template <int kQuad>
+  static I32 dot(I32 sum, U8 weights, Factors x) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%3]"
+        : "+w"(sum)
+        : "w"(weights), "w"(x), "i"(kQuad));
+    return sum;
   }
   static I32 total(Sums sums) { return sums; }
 };

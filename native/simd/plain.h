@@ -34,7 +34,7 @@ template <size_t kCount>
 
 // dot_quads(w, x) sums the products of the four bytes in each lane.
 struct ByteDots {
-  static constexpr int kRows = sizeof(F32) / 16;
+  static constexpr int kRows = sizeof(F32) / 16, kOffset = 0;
   using Sums = I32;
   struct Factors {
     U8 first, second;
@@ -51,7 +51,6 @@ struct ByteDots {
   }
   static I32 total(Sums sums) { return sums; }
 };
-using FastestByteDots = ByteDots;
 
 template <const auto& kCoefficients, size_t kLower>
 [[gnu::always_inline]] inline F32 horner_twice(F32 sum, F32 x) {

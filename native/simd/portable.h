@@ -139,3 +139,7 @@ class Lookup {
 }  // namespace neonrpc::portable
 
 #include "simd/plain.h"
+
+namespace neonrpc::portable {
+using FastestByteDots = ByteDots;
+}

@@ -30,8 +30,9 @@
 //   load_halves, store_halves  kLanes of IEEE 754's 16-bit floats; storing rounds to even
 //
 // ByteDots sums products of signed bytes, exactly; no weight may be -128. `add` takes eight
-// factors, and two vectors that each hold four weights for every lane. kRows such sums of a panel
-// fit in the registers. FastestByteDots is the same where `has_dot_product()`.
+// factors, and two vectors that each hold four weights for every lane. Each factor counts kOffset
+// more. kRows such sums of a panel fit in the registers. FastestByteDots is the same where
+// `has_dot_product()`.
 #pragma once
 
 #include <cstring>

@@ -36,7 +36,7 @@ def _choose() -> Any:
 native: Any = _choose()
 cpu_features: tuple[str, ...] = {
     "neon": ("neon", *["dotprod"] * native.has_dot_product()),
-    "avx512": ("avx2", "fma", "f16c", "avx512"),
+    "avx512": ("avx2", "fma", "f16c", "avx512", *["vnni"] * native.has_dot_product()),
     "avx2": ("avx2", "fma", "f16c"),
     "portable": (),
 }[native.__spec__.name.rpartition("_")[2]]
