@@ -14,7 +14,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _import_module(".aio", __name__)
     if name in ("__all__", "__version__") or not name.startswith("_"):
         api = _import_module("._api", __name__)
-        globals().update({each: getattr(api, each) for each in (*api.__all__, "__all__")})
+        for each in (*api.__all__, "__all__"):
+            globals().setdefault(each, getattr(api, each))
     if name not in globals():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return globals()[name]

@@ -5,6 +5,8 @@ written once. Cancelling a task cancels its call on the server.
 """
 
 import asyncio
+import inspect
+import sys
 import time
 import weakref
 from collections.abc import (
@@ -19,6 +21,7 @@ from collections.abc import (
     Sequence,
 )
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from . import _device, _model, _stream
@@ -224,7 +227,8 @@ class Model:
         return Stream(self._run.for_streams(), lambda: self._model.stream(state, lanes=lanes))
 
     async def close(self) -> None:
-        await self._run(self._model.close)
+        with suppress(Unavailable):  # the device has closed first
+            await self._run(self._model.close)
 
     async def __aenter__(self) -> "Model":
         return self
@@ -312,3 +316,10 @@ def connect(
         return Device(_device.connect(target, timeout, tls, token), _Pools())
 
     return _Connecting(connecting())
+
+
+# Mocks and frameworks ask whether it is a coroutine function.
+if sys.version_info >= (3, 12):
+    inspect.markcoroutinefunction(connect)
+else:
+    vars(connect)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -143,3 +144,10 @@ def test_a_step_that_times_out_ends_its_stream(where, remote, random):
             stream.feed(x)
         with pytest.raises(neonrpc.StateLost):
             stream.step(x[0])
+
+
+def test_the_package_can_be_mocked():
+    with mock.patch("neonrpc.connect") as fake, mock.patch("neonrpc.aio.connect") as awaited:
+        assert not hasattr(neonrpc, "absent")
+        assert neonrpc.connect is fake
+        assert isinstance(awaited, mock.AsyncMock)

@@ -122,3 +122,24 @@ def test_a_port_in_place_of_the_timeout_is_pointed_out():
     with pytest.warns(UserWarning, match=r"connect\('board:50051'\)"):
         neonrpc.connect("board", 50051)
     neonrpc.connect("board", 3600)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["refuses", "silent"])
+def test_a_first_call_reaches_the_board_whose_name_is_slow(fate, names, server):
+    names["pi.local"] = lambda: time.sleep(2) or ["127.0.0.1"]
+    with Server() as bad, neonrpc.connect([bad.address, f"pi.local:{server.port}"], 15) as device:
+        bad.process.send_signal(fate)
+        assert device.neg(1) == -1
+
+
+def test_a_stream_outlives_a_change_to_its_boards_other_addresses(names, server, random):
+    names["pi.local"] = ["127.0.0.1"]
+    with (
+        Relay(server.port) as relay,
+        neonrpc.connect(relay.address.replace("127.0.0.1", "pi.local")) as device,
+        device.load(random.gru(3, 4)).stream() as stream,
+    ):
+        names["pi.local"] = ["127.0.0.1", "::1"]
+        relay.flowing.clear()
+        threading.Timer(6, relay.flowing.set).start()
+        assert stream.step(random(3)).shape == (4,)

@@ -13,7 +13,7 @@ from arrays import Random
 from neonrpc._wire.methods import messages
 from raw import Upload, tensor, unary
 from relay import Relay
-from servers import Server, wait_for
+from servers import Server, free_port, wait_for
 
 
 @contextmanager
@@ -115,7 +115,18 @@ def a_stalled_upload_is_dropped_beside_a_busy_one():
         wait_for(lambda: unary(channel, "Elementwise", request) and stalled.call.done(), 60)
 
 
+def a_board_that_was_away_for_long_is_not_taken_for_frozen():
+    port = free_port()
+    with neonrpc.connect(f"127.0.0.1:{port}") as device:
+        with pytest.raises(neonrpc.Unavailable):
+            device.info()
+        time.sleep(43)
+        with Server("--listen", port):
+            assert device.load(Random(0).gru(3, 4)).bench(np.ones((2, 3)), seconds=0.5)
+
+
 SCENES = [
+    a_board_that_was_away_for_long_is_not_taken_for_frozen,
     many_uploads_share_a_link,
     one_large_upload,
     one_chunk_takes_longer_than_a_stall,

@@ -76,6 +76,15 @@ def test_reconnects_after_a_restart_with_one_slow_login(log, tmp_path):
             wait_for(lambda: not tunnels(tmp_path))
 
 
+def test_a_missing_server_is_tried_again_and_named(log, tmp_path):
+    with (
+        neonrpc.connect(f"ssh://board/{free_port()}") as device,
+        pytest.raises(neonrpc.Unavailable, match="Is `neonrpc serve` running there"),
+    ):
+        device.info()
+    assert logins(log) > 1
+
+
 def test_a_person_may_take_their_time_over_a_password(log, server, tmp_path):
     slow_logins(tmp_path, 23)
     with neonrpc.connect(f"ssh://board/{server.port}", timeout=60) as device:

@@ -43,7 +43,7 @@ class Connection:
         while True:
             links, began = self._own_links(), time.perf_counter()
             link = self._choose(settings, began, deadline, tried)
-            wait = Wait(began, tried, Cancellation() if len(links.current) > 1 else None)
+            wait = Wait(began, tried, Cancellation() if links.may_be_several else None)
             cancellations = [x for x in (wait.cancellation, settings.thread.cancellation) if x]
             left = None if settings.timeout is None else deadline - time.perf_counter()
             details = ""
@@ -70,9 +70,10 @@ class Connection:
             if was_running and fresh_starts < _MOST_FRESH_STARTS:
                 give_up, pause, fresh_starts = math.inf, 0.01, fresh_starts + 1
             give_up = min(give_up, now + _RETRY_SECONDS)
-            was_refused_login = link.tunnel and not link.tunnel.is_connected
+            was_refused_login = link.tunnel and link.tunnel.was_refused
             is_hopeless = was_refused_login or link.is_frozen or now > give_up
-            if now + 2 * pause > deadline or (is_hopeless and not links.has_another(tried)):
+            has_hope = not is_hopeless or links.has_another(tried) or links.awaits_a_name
+            if now + 2 * pause > deadline or not has_hope:
                 raise error
             time.sleep(pause)
             pause = min(2 * pause, 0.1)

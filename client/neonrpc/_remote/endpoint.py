@@ -14,7 +14,7 @@ from .._wire.address import Address, parse_address
 from .._wire.credentials import CLIENT, CertificateFolder, clean_token
 from .._wire.methods import DEFAULT_PORT, MAX_MESSAGE_BYTES, USER_AGENT
 from .._wire.outage import DEFAULT_OUTAGE, keepalive_options, read_outage
-from .ssh import ssh_command
+from .ssh import FORWARDING_FAILED, ssh_command
 
 _EXPECTED = "host, host:port, [::1]:port, unix:/path, ssh://user@host or a list of hosts"
 _OPTIONS = {
@@ -89,7 +89,8 @@ class Endpoint:
         """Names the likely cause of a failure to connect."""
         lowered = details.lower()
         if ssh_says:
-            cause = f"ssh says: {ssh_says}"
+            hint = ". Is `neonrpc serve` running there?" * (FORWARDING_FAILED in ssh_says)
+            cause = f"ssh says: {ssh_says}{hint}"
         elif "no such file" in lowered or ("refused" in lowered and not self._accepts()):
             cause = (
                 "nothing is listening there. Is `neonrpc serve` running, "

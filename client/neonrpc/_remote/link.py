@@ -23,7 +23,7 @@ class Wait:
     """A call or a stream on a link."""
 
     since: float  # infinite while a stream is idle
-    # For a call that another server could take: the links that it has left, and a way to end it.
+    # For a call: the links that it has left, and a way to end it if another server could take it.
     tried: "set[Link] | None" = None
     cancellation: Cancellation | None = None
 
@@ -47,6 +47,12 @@ class Link:
     @property
     def is_spent(self) -> bool:
         return bool(self.why_closed or (self.tunnel and self.tunnel.has_ended))
+
+    @property
+    def is_needed(self) -> bool:
+        """Calls can be repeated on another link, but a stream's state is only here."""
+        waits = () if self.is_spent else self.waits.copy()
+        return any(self.is_up or wait.tried is None for wait in waits)
 
     def watch(self, doubt_seconds: float) -> None:
         """Call it often. It closes the link if callers wait on a server that has fallen silent."""
@@ -73,7 +79,7 @@ class Link:
     def _hear_probe(self, now: float) -> bool:
         """True if it has run out of time."""
         assert self._probe
-        channel, check = self._probe
+        _, check = self._probe
         if not check.done():
             self.is_up &= now - self._probed < _PROMPT_SECONDS
             return False
@@ -82,14 +88,17 @@ class Link:
         self.is_up = code not in ("DEADLINE_EXCEEDED", "UNAVAILABLE") and not (
             code == "OK" and check.result() == _NOT_SERVING
         )
-        self._probe = None
-        channel.close()
+        self.end_probe()
         return bool(code == "DEADLINE_EXCEEDED")
+
+    def end_probe(self) -> None:
+        probe, self._probe = self._probe, None
+        if probe:
+            probe[0].close()
 
     def close(self, why: str) -> None:
         self.why_closed, self.is_up = self.why_closed or why, False
         self._channel.close()
-        if probe := self._probe:
-            probe[0].close()
+        self.end_probe()
         if self.tunnel:
             self.tunnel.close()

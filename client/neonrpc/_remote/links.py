@@ -5,7 +5,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from .._contract.errors import Unavailable
 from .._wire.address import Address
@@ -40,9 +40,7 @@ class Links:
             return links[0]
         with self._changed:
             if not self._is_watched:
-                arguments = weakref.ref(self), self._closed
-                threading.Thread(target=_keep_watch, args=arguments, daemon=True).start()
-                self._is_watched = True
+                self._is_watched = _start(_keep_watch, weakref.ref(self), self._closed)
             self._renew()
             if not self.current:
                 self._look_up(now)
@@ -57,6 +55,14 @@ class Links:
         choices = [link for link in links if (link.is_up, link not in tried) == best]
         return choices[next(self._turn) % len(choices)]
 
+    @property
+    def may_be_several(self) -> bool:
+        return len(self.current) > 1 or len(self._endpoint.addresses) > 1
+
+    @property
+    def awaits_a_name(self) -> bool:
+        return any(address not in self._routes for address in self._endpoint.addresses)
+
     def has_another(self, tried: Collection[Link]) -> bool:
         return any(link.is_up and link not in tried for link in self.current)
 
@@ -67,13 +73,15 @@ class Links:
                 if any(wait.since < now for wait in link.waits.copy()):
                     self._used = now
             if self._closed.is_set() or now - self._used > _IN_USE_SECONDS:
+                for link in (*links, *self._retired):
+                    link.end_probe()  # its verdict would be stale by the next call
                 return
             for link in (*links, *self._retired):
                 if not link.is_spent:
                     link.watch(_DOUBT_SECONDS if len(links) > 1 else _LONE_DOUBT_SECONDS)
                 if not link.is_up:
-                    self._move_calls(link)
-            for link in [each for each in self._retired if not (each.is_up and each.waits)]:
+                    self._move_calls(link, now)
+            for link in [each for each in self._retired if not each.is_needed]:
                 link.close("its connection has ended")
                 self._retired.remove(link)
             is_well = all(link.is_up for link in links) and all(self._routes.values())
@@ -89,9 +97,10 @@ class Links:
         for link in links:
             link.close("it was closed")
 
-    def _move_calls(self, link: Link) -> None:
+    def _move_calls(self, link: Link, now: float) -> None:
         for wait in link.waits.copy():
-            if wait.cancellation and self.has_another(wait.tried or ()):
+            is_overdue = now - wait.since > _DOUBT_SECONDS
+            if wait.cancellation and is_overdue and self.has_another(wait.tried or ()):
                 wait.cancellation.cancel()
 
     def _look_up(self, now: float) -> None:
@@ -100,7 +109,8 @@ class Links:
         for address in self._endpoint.addresses:
             if address not in self._looking_up and not self._closed.is_set():
                 self._looking_up.add(address)
-                threading.Thread(target=self._find, args=(address,), daemon=True).start()
+                if not _start(self._find, address):
+                    self._find(address)
 
     def _find(self, address: Address) -> None:
         routes: list[str] = []
@@ -125,6 +135,14 @@ class Links:
         links = tuple(old.get(route) or Link(self._endpoint, route, is_lone) for route in routes)
         self._retired += [link for link in self.current if link not in links]
         self.current = links
+
+
+def _start(work: Callable[..., None], *arguments: object) -> bool:
+    try:
+        threading.Thread(target=work, args=arguments, daemon=True).start()
+    except RuntimeError:  # from Python 3.12, in a call made while the program ends
+        return False
+    return True
 
 
 def _keep_watch(reference: "weakref.ref[Links]", closed: threading.Event) -> None:

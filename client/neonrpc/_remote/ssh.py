@@ -26,6 +26,7 @@ from .._wire.address import parse_address
 from .._wire.methods import DEFAULT_PORT
 
 _EXPECTED = "ssh://[USER@]HOST[:SSH_PORT][/SERVER_PORT]"
+FORWARDING_FAILED = "forwarding failed"  # what ssh says when only the server is missing
 _PIECE_BYTES = 256 << 10
 _FORM = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?P<host>[^/@]+)(?:/(?P<port>[0-9]{1,5})?)?", re.IGNORECASE
@@ -53,7 +54,12 @@ class Tunnel:
         program = shutil.which(command[0])
         if program is None:
             raise Unavailable("ssh:// needs the ssh command, which is not on the PATH")
-        self._relay = _Relay([os.path.abspath(program), *command[1:]])
+        try:
+            self._relay = _Relay([os.path.abspath(program), *command[1:]])
+        except OSError as error:
+            raise Unavailable(
+                f"ssh:// needs a socket in {tempfile.gettempdir()}: {error}"
+            ) from None
         self.route = self._relay.route
         self.close = weakref.finalize(self, self._relay.stop)
 
@@ -72,6 +78,11 @@ class Tunnel:
         return self._relay.last_moved < math.inf
 
     @property
+    def was_refused(self) -> bool:
+        """The login itself failed, so another would only ask for the password again."""
+        return not self.is_connected and FORWARDING_FAILED not in self.complaint
+
+    @property
     def has_ended(self) -> bool:
         return self._relay.has_ended
 
@@ -87,7 +98,9 @@ class _Relay:
         self._folder = None
         if hasattr(socket, "AF_UNIX"):
             self._folder = tempfile.mkdtemp(prefix="neonrpc-")
-            self._listener = socket.create_server(f"{self._folder}/s", family=socket.AF_UNIX)
+            self._listener = socket.socket(socket.AF_UNIX)
+            self._listener.bind(f"{self._folder}/s")
+            self._listener.listen()
             self.route = f"unix:{quote(self._folder)}/s"
         else:
             self._listener = socket.create_server(("127.0.0.1", 0))
