@@ -8,7 +8,9 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,7 @@ BUILD = HERE.parent / "build/arm64"
 PLUGIN = BUILD / "trace_instructions.so"
 KEPT = HERE / "instruction_counts.json"
 PEERS = ("onnxruntime", "onnxruntime-float-conv", "xnnpack", "opencv", "ncnn", "numpy")
+NEWER_CORES = ["A76", "A55"]  # that have the dot product
 HOPELESS = 4  # a peer with this many times the leanest's instructions is not modelled
 
 
@@ -64,14 +67,14 @@ def trace(arguments: list[str], cpu: str = "cortex-a72") -> dict[str, dict[str, 
     return traces
 
 
-def costs(libraries: dict[str, Trace]) -> dict[str, dict[str, float]]:
+def costs(cores: Sequence[str], libraries: dict[str, Trace]) -> dict[str, dict[str, float]]:
     """By library: its instructions, and its cycles on each core."""
     leanest = min(each.instructions for name, each in libraries.items() if name != "neonrpc")
     return {
         name: {"instructions": each.instructions}
         | {
             core: rate * each.instructions
-            for core, rate in cycles_per_instruction(each.windows).items()
+            for core, rate in cycles_per_instruction(each.windows, cores).items()
         }
         for name, each in libraries.items()
         if name == "neonrpc" or each.instructions < HOPELESS * leanest
@@ -80,8 +83,9 @@ def costs(libraries: dict[str, Trace]) -> dict[str, dict[str, float]]:
 
 def modelled_costs(arguments: list[str], cpu: str) -> dict[str, dict[str, dict[str, float]]]:
     traces = trace([*arguments, "--peers", *PEERS], cpu)
+    cores = list(CORES) if cpu == "cortex-a72" else NEWER_CORES
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        return dict(zip(traces, threads.map(costs, traces.values()), strict=True))
+        return dict(zip(traces, threads.map(partial(costs, cores), traces.values()), strict=True))
 
 
 def compare(suite: suites.Suite, options: argparse.Namespace, targets: Targets) -> None:
@@ -93,7 +97,7 @@ def compare(suite: suites.Suite, options: argparse.Namespace, targets: Targets) 
     ratios: dict[str, list[float]] = {measure: [] for measure in measures}
     for workload, libraries in modelled.items():
         for measure in measures:
-            traced = newer[workload] if measure in ("A76", "A55") else libraries
+            traced = newer[workload] if measure in NEWER_CORES else libraries
             figures = {name: own[measure] for name, own in traced.items()}
             cost = figures.pop("neonrpc")
             ratios[measure].append(min(figures.values()) / cost)

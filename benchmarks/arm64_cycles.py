@@ -40,6 +40,8 @@ def window_cycles(assembly: str, core: str) -> list[int]:
     return list(map(int, re.findall(r"Total Cycles: +(\d+)", done.stdout)))
 
 
-def cycles_per_instruction(windows: Sequence[Sequence[int]]) -> dict[str, float]:
+def cycles_per_instruction(
+    windows: Sequence[Sequence[int]], cores: Sequence[str]
+) -> dict[str, float]:
     assembly, count = disassemble(windows), sum(map(len, windows))
-    return {core: sum(window_cycles(assembly, core)) / count for core in CORES}
+    return {core: sum(window_cycles(assembly, core)) / count for core in cores}

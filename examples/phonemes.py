@@ -17,6 +17,8 @@ PHONEMES = sorted([*CONSONANTS, "UW", *(vowel + stress for vowel in VOWELS for s
 END_OF_WORD, FIRST_LETTER = 2, 3
 START, STOP, FIRST_PHONEME = 2, 3, 4
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 target, *words = sys.argv[1:]
 weights = dict(np.load(str(distribution("g2p-en").locate_file("g2p_en/checkpoint20.npz"))))
 

@@ -14,6 +14,8 @@ import neonrpc
 
 MEAN, DEVIATION = np.reshape([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], (2, 1, 3, 1, 1))
 
+if len(sys.argv) < 3:
+    sys.exit(__doc__)
 target, path, *photos = sys.argv[1:]
 resnet = neonrpc.Graph.from_onnx(path)
 

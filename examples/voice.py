@@ -14,6 +14,8 @@ import neonrpc
 
 STARTS, ENDS = 0.5, 0.35  # the probabilities at which speech does
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 target, path = sys.argv[1:]
 with wave.open(path) as recording:
     rate, channels = recording.getframerate(), recording.getnchannels()

@@ -10,9 +10,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        how = f"'.[{extra}]' (or './client[{extra}]' for the thin client)"
+        if extra == "certs":  # the server's package always has it
+            how = "'./client[certs]'"
         raise Error(
-            f"{purpose} needs the '{extra}' extra: in a clone of neonrpc, "
-            f"run pip install '.[{extra}]' (or './client[{extra}]' for the thin client)"
+            f"{purpose} needs the '{extra}' extra: in a clone of neonrpc, run pip install {how}"
         ) from error
 
 

@@ -1,10 +1,12 @@
 """What a user does with a graph."""
 
 import asyncio
+import warnings
 
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import helper
 
 import neonrpc
@@ -181,3 +183,22 @@ def test_eviction_restart_and_close(random):
             )
             with pytest.raises(neonrpc.LimitExceeded, match="memory-budget"):
                 device.load(from_onnx(wide))([1])
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_masks_and_picks_as_pytorch_writes_them(remote, random, dynamo, tmp_path):
+    class Picks(torch.nn.Module):
+        def forward(self, x):
+            future = torch.ones(5, 5, dtype=torch.bool).triu(1)
+            weights = (x @ x.transpose(1, 2)).masked_fill(future, -torch.inf).softmax(-1)
+            y = torch.nn.functional.interpolate(weights @ x, 9, mode="linear")
+            return torch.nn.functional.mish(y[:, [3, 1, 1]])
+
+    x = random(2, 5, 4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporters' own
+        torch.onnx.export(
+            Picks().eval(), (torch.from_numpy(x),), tmp_path / "m.onnx", dynamo=dynamo
+        )
+    y = remote.load(neonrpc.Graph.from_onnx(tmp_path / "m.onnx"))(x)
+    np.testing.assert_allclose(y, Picks()(torch.from_numpy(x)), atol=1e-5)

@@ -28,7 +28,8 @@ def as_arrays(values):
 
 def applies(case):
     nodes, (inputs, outputs) = case.model.graph.node, map(as_arrays, case.data_sets[0])
-    kinds = [getattr(each, "dtype", None) for each in (*inputs[:1], outputs[0])]
+    data = inputs[1:] if nodes and nodes[0].op_type == "Where" else inputs
+    kinds = [getattr(each, "dtype", None) for each in (*data[:1], outputs[0])]
     return (
         len(nodes) == 1
         and nodes[0].op_type in RULES.keys() - AT_IMPORT_ONLY
@@ -53,8 +54,9 @@ def test_case(remote, name, weights):
     case = CASES[name]
     graph, (arrays, expected) = case.model.graph, map(as_arrays, case.data_sets[0])
     given = {port.name: np.asarray(array) for port, array in zip(graph.input, arrays, strict=True)}
-    fed = list(given)[: 1 if weights == "stored" else FIRST_CONSTANT.get(graph.node[0].op_type)]
-    feeds = {key: given.pop(key) for key in fed if given[key].dtype == np.float32}
+    floats = [key for key, array in given.items() if array.dtype == np.float32]
+    fed = floats[: 1 if weights == "stored" else FIRST_CONSTANT.get(graph.node[0].op_type)]
+    feeds = {key: given.pop(key) for key in fed}
     wanted = {
         port.name: array
         for port, array in zip(graph.output, expected, strict=True)

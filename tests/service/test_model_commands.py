@@ -196,3 +196,12 @@ def test_a_mistake_is_named(run, faces, arguments, message):
     np.save("x.npy", np.ones(5))
     status, output = run(arguments[0], faces, *arguments[1:])
     assert (status, message in output) == (2, True), output
+
+
+def test_a_batch_that_may_be_time_is_pointed_out(server, random, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", random(5, 576))
+    command = ["run", server.address, SILERO, str(tmp_path / "x.npy"), *SILERO_FLAGS[2:]]
+    assert main(command) == 0
+    assert "if its first axis is time, add --shape input=1x576" in capsys.readouterr().err
+    assert main(command + SILERO_FLAGS[:2]) == 0
+    assert capsys.readouterr().err == ""

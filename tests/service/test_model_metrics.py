@@ -15,7 +15,7 @@ from neonrpc_server.monitoring.ledger import Ledger
 from neonrpc_server.monitoring.metrics import Metrics
 from onnx_models import make_model, node
 from relay import Relay
-from servers import Server, http_get, wait_for
+from servers import Server, http_get, run_cli, wait_for
 from slow import slow_layer
 
 
@@ -143,3 +143,11 @@ def test_a_spike_is_kept_for_five_minutes_and_an_idle_name_gives_way(monkeypatch
     labels = {s.labels.get("model") for family in metrics.collect() for s in family.samples}
     assert {"new", "steady", "rare1"} <= labels
     assert not {"rare0", "other"} & labels
+
+
+def test_checking_a_board_leaves_room_for_names():
+    with Server() as server:
+        assert run_cli("check", server.address).returncode == 0
+        assert {s.labels["model"] for s in server.samples() if "model" in s.labels} == {
+            "neonrpc check"
+        }

@@ -31,7 +31,7 @@ class Case(NamedTuple):
         call = self.make()
         if isinstance(call, tuple):
             layer, x = call
-            with device.load(layer) as model:
+            with device.load(layer, name="neonrpc bench") as model:
                 return model.bench(x, seconds=seconds, threads=threads)
         result = device._transport.bench(device._settings, Bench(call, seconds, threads))
         return make_report(device.info(), result, call, partial(device._several, call))

@@ -87,7 +87,9 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
     if report["precision"] != "float32":
         advice = "" if is_real else " Judge it on real data, with --input."
         lines.append(f"{report['precision']} has no bound: its column is what it costs.{advice}")
-    if report["passed"]:
+    if report["passed"] and not report["finite"]:
+        lines.append(f"{report['model']} agrees with onnxruntime wherever that is finite.")
+    elif report["passed"]:
         lines.append(f"{report['model']} is right on this board.")
     elif fault := report["first_wrong_node"]:
         lines.append(

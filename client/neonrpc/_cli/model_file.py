@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._contract.errors import InvalidArgument
 from .._contract.layers import PRECISIONS
 from .._contract.tensors import Array, Shape, wrong_shape
-from .._display import printable
+from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
 from .._options import choice
@@ -96,6 +96,12 @@ class ModelFile:
             name: _framed(fed[name], read_array(os.path.expanduser(path)))
             for name, path in paths.items()
         }
+        for name, (frames, has_time) in framed.items():
+            is_batch = not has_time and fed[name].shape is None and frames.shape[1:2] > (1,)
+            if is_batch and self.arguments["state"]:
+                flag = f"--shape {name}={shape_text((1, *frames.shape[2:]))}"
+                note = f"{name!r} is taken as one step; if its first axis is time, add {flag}"
+                print(f"neonrpc: {printable(note)}", file=sys.stderr)
         self.frames = {name: frames for name, (frames, _) in framed.items()}
         self.has_time = any(has_time for _, has_time in framed.values())
         counts = {name: len(frames) for name, frames in self.frames.items()}

@@ -38,6 +38,7 @@ class Check(NamedTuple):
 class Trial:
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._load = partial(device.load, name="neonrpc check")  # the metrics keep few names
         self._random = np.random.default_rng(0)
 
     def _normal(self, *shape: int, scale: float = 1) -> Array:
@@ -79,12 +80,12 @@ class Trial:
             bias = self._normal(columns)
             exact = x.astype(float) @ weight + bias
             yield relative_error(self._device.dense(x, weight, bias), exact)
-            yield relative_error(self._device.load(Dense(weight, bias))(x), exact)
+            yield relative_error(self._load(Dense(weight, bias))(x), exact)
 
     def narrow_dense(self, precision: str) -> Errors:
         for depth, columns in [(128, 128), (33, 500), (515, 33), (257, 65), (4200, 40)]:
             weight, bias = self._normal(depth, columns), self._normal(columns)
-            with self._device.load(Dense(weight, bias), precision=precision) as model:
+            with self._load(Dense(weight, bias), precision=precision) as model:
                 for rows in (1, 2, 3, 5, 7, 38):
                     x = self._normal(rows, depth) + np.float32(rows % 3)
                     exact = reference.narrow_product(x, weight, precision) + bias
@@ -128,7 +129,7 @@ class Trial:
                 for step, frame in enumerate(wide(*x[:, sequence])):
                     state = formula(frame, state, *weights, **rules)
                     exact[step, sequence] = state[0]
-            model = self._device.load(kind(*weights, gate_order=order, **rules))
+            model = self._load(kind(*weights, gate_order=order, **rules))
             yield relative_error(model(x)[0], exact)
             with model.stream() as stream:
                 yield relative_error(np.stack([stream.step(x[0]), *stream.feed(x[1:])]), exact)
@@ -158,28 +159,28 @@ class Trial:
             weight, padding = self._normal(outputs, inputs, kernel, kernel), kernel // 2
             layer = Conv2d(weight, bias, stride=stride, padding=padding, algorithm=algorithm)
             exact = reference.conv2d(x, weight, bias, (stride, stride), padding)
-            yield relative_error(self._device.load(layer)(x), exact)
+            yield relative_error(self._load(layer)(x), exact)
 
     def rearrange(self) -> Errors:
         for width in _EDGES:
             x = self._random.integers(0, 256, (6, width + 2, 3), np.uint8)
             crop, halve = Crop((4, width), (1, 2), layout="HWC"), Expression("x/2")
             chain = Sequential(crop, Transpose((2, 0, 1)), halve, Transpose((0, 2, 1)))
-            yield _worst_ulp(self._device.load(chain)(x), x[1:5, 2:].transpose(2, 1, 0) / 2, True)
+            yield _worst_ulp(self._load(chain)(x), x[1:5, 2:].transpose(2, 1, 0) / 2, True)
 
     def curves(self) -> Errors:
         for (kind, formula), count in product(CURVES.items(), (3, 17, 1000)):
             writer, x = Writer(), self._normal(count, scale=3)
             given = writer.new(x.shape)
             y = writer.emit(Curve(kind, 0.25, 0.5), given)
-            model = self._device.load(WrittenGraph(writer.finish({"x": given}, {}, {"y": y})))
+            model = self._load(WrittenGraph(writer.finish({"x": given}, {}, {"y": y})))
             yield relative_error(model(x), formula(x.astype(float), 0.25, 0.5))
 
     def graphs(self, count: int = 40) -> Errors:
         for _ in range(count):
             graph = RandomGraph(self._random).write(12)
             x, state = self._normal(2, *graph.inputs[0].shape)
-            with self._device.load(WrittenGraph(graph)) as model:
+            with self._load(WrittenGraph(graph)) as model:
                 outputs, final = model(x, {"state": state})
             for got, exact in zip(
                 [*outputs, final["state"]], run_graph(graph, [x, state]), strict=True

@@ -93,7 +93,9 @@ class Schedule:
 
     def check_lengths(self, lengths: Sequence[int]) -> None:
         if not self._sequences:
-            raise InvalidArgument("lengths was given, but the model has no recurrent layer")
+            raise InvalidArgument(
+                "lengths was given, but the model has no recurrent layer outside a graph"
+            )
         for steps, *batch in self._sequences:
             check_lengths(lengths, steps, math.prod(batch))
 

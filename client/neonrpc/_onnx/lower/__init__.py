@@ -7,13 +7,14 @@ from ..._contract.errors import Error, InvalidArgument
 from ..._graph.values import Known, Value
 from ..._graph.writer import Writer
 from ..node import Node
-from . import elementwise, images, movement, norms, products, recurrent, resize, sequences
+from . import elementwise, images, indexing, movement, norms, products, recurrent, resize, sequences
 
 # A rule gives a result, or a tuple of them.
 Rule = Callable[[Writer, Node], Known | tuple[Known, ...]]
 RULES: dict[str, Rule] = {
     **elementwise.RULES,
     **images.RULES,
+    **indexing.RULES,
     **movement.RULES,
     **norms.RULES,
     **products.RULES,
@@ -21,6 +22,7 @@ RULES: dict[str, Rule] = {
     **resize.RULES,
     **sequences.RULES,
 }
+_MOVES_BYTES = {*movement.RULES, *indexing.RULES}
 # On constants too: the reference takes minutes over these, or has only their newest meaning.
 LEFT_TO_THE_BOARD = {
     *images.RULES,
@@ -34,7 +36,7 @@ LEFT_TO_THE_BOARD = {
 
 def lower(writer: Writer, node: Node) -> Sequence[Known]:
     has_bytes = any(isinstance(each, Value) and each.is_bytes for each in node.inputs)
-    if has_bytes and node.operator not in movement.RULES:
+    if has_bytes and node.operator not in _MOVES_BYTES:
         raise InvalidArgument("it works on uint8, which only a Cast to float32 may do")
     try:
         made = RULES[node.operator](writer, node)

@@ -54,6 +54,10 @@ def _gelu(w: Writer, node: Node) -> Operand:
     return w.emit(Curve("gelu" if is_exact else "gelu_tanh"), node[0])
 
 
+def _mish(w: Writer, node: Node) -> Operand:
+    return w.apply("mul", node[0], w.apply("tanh", w.emit(Curve("softplus"), node[0])))
+
+
 def _pow(w: Writer, node: Node) -> Operand:
     x, exponent = node.operands
     if (power := _scalar(exponent)) in (1, 2, 3):
@@ -84,6 +88,7 @@ RULES: dict[str, Callable[[Writer, Node], Operand]] = {
     **dict.fromkeys(_CURVES, _curve),
     "Clip": _clip,
     "Gelu": _gelu,
+    "Mish": _mish,
     "PRelu": _prelu,
     "Pow": _pow,
     "Reciprocal": lambda w, node: w.apply("div", 1.0, node[0]),

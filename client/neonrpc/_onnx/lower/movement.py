@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.tensors import FLOAT32, Array, Shape, expect_shape, resolve_axis, with_extent
+from ..._contract.tensors import FLOAT32, Shape, resolve_axis, with_extent
 from ..._graph.values import Known, Operand, Value
 from ..._graph.writer import Writer, ZeroPadding, positions
 from ..node import Node
@@ -153,71 +153,6 @@ def _depth_to_space(w: Writer, node: Node) -> Operand:
     return w.transpose(w.reshape(y, (batch, height * block, width * block, channels)), (0, 3, 1, 2))
 
 
-def _indices(node: Node, extents: Shape) -> Array:
-    """The last axis has an index into each of `extents`. None is negative."""
-    indices = node.constant(1, "indices")
-    if indices is None or indices.dtype.kind != "i":
-        raise InvalidArgument("its indices are not integers")
-    limits = np.array(extents, np.int64)
-    if (wrong := (indices < -limits) | (indices >= limits)).any():
-        raise InvalidArgument(
-            f"its index {indices[wrong].flat[0]} is out of range for an input of {node[0].shape}"
-        )
-    return np.where(indices < 0, indices + limits, indices)
-
-
-def _gather(w: Writer, node: Node) -> Operand:
-    x = node[0]
-    axis = resolve_axis("axis", node.get("axis", 0), x.shape)
-    places = _indices(node, x.shape[axis : axis + 1]).reshape(-1)
-    shape = (*x.shape[:axis], *node[1].shape, *x.shape[axis + 1 :])
-    return w.reshape(w.take(x, axis, places), shape)
-
-
-def _scatter(w: Writer, node: Node) -> Operand:
-    x, updates, depth = node[0], node[2], node[1].shape[-1]
-    expect_shape("its updates", updates.shape, (*node[1].shape[:-1], *x.shape[depth:]))
-    indices = _indices(node, x.shape[:depth]).reshape(-1, depth)
-    if not len(indices):
-        return x
-    reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
-    low, sizes = indices.min(0), np.ptp(indices, axis=0) + 1
-    is_box = math.prod(sizes.tolist()) == len(indices) and np.array_equal(
-        np.ravel_multi_index(tuple((indices - low).T), sizes), positions(len(indices))
-    )
-    if is_box and reduction == "none":
-        return _with_box(
-            w, x, w.reshape(updates, (*sizes.tolist(), *x.shape[depth:])), low.tolist()
-        )
-    count, inner = math.prod(x.shape[:depth]), math.prod(x.shape[depth:])
-    rows, updates = w.reshape(x, (count, inner)), w.reshape(updates, (len(indices), inner))
-    targets, left = np.ravel_multi_index(tuple(indices.T), x.shape[:depth]), positions(len(indices))
-    function = {"max": "maximum", "min": "minimum", "mean": "add"}.get(reduction, reduction)
-    while len(left):  # a round for each time that an index is repeated
-        now = (
-            left
-            if reduction == "none"
-            else left[np.sort(np.unique(targets[left], return_index=True)[1])]
-        )
-        new = w.take(updates, 0, now)
-        if reduction != "none":
-            new = w.apply(function, w.take(rows, 0, targets[now]), new)
-        places = positions(count)
-        places[targets[now]] = count + positions(len(now))
-        rows, left = w.take(w.concat([rows, new], 0), 0, places), np.setdiff1d(left, now)
-    if reduction == "mean":
-        rows = w.apply("div", rows, np.bincount(targets, minlength=count)[:, None] + 1)
-    return w.reshape(rows, x.shape)
-
-
-def _with_box(w: Writer, x: Operand, box: Operand, corner: Sequence[int], axis: int = 0) -> Operand:
-    if axis == len(corner):
-        return box
-    start, end = corner[axis], corner[axis] + box.shape[axis]
-    before, inside, after = split(w, x, axis, (start, end - start, x.shape[axis] - end))
-    return w.concat([before, _with_box(w, inside, box, corner, axis + 1), after], axis)
-
-
 def _cast(w: Writer, node: Node) -> Operand:
     x, like = node[0], node.optional(1)
     assert isinstance(x, Value)
@@ -230,7 +165,9 @@ def _cast(w: Writer, node: Node) -> Operand:
         return replace(x, is_bytes=False)
     if kind == onnx.TensorProto.UINT8 and x.is_bytes:
         return x
-    raise InvalidArgument(f"only float32 is computed, not {onnx.TensorProto.DataType.Name(kind)}")
+    name = onnx.TensorProto.DataType.Name(kind)
+    remedy = "; use the float32 model, with precision='float16'" * ("FLOAT16" in name)
+    raise InvalidArgument(f"only float32 is computed, not {name}{remedy}")
 
 
 def _shape(w: Writer, node: Node) -> Operand:
@@ -245,11 +182,9 @@ RULES: dict[str, Callable[[Writer, Node], Known | tuple[Known, ...]]] = {
     "Dropout": _dropout,
     "Expand": lambda w, node: w.expand(node[0], node.numbers(1, "shape")),
     "Flatten": _flatten,
-    "Gather": _gather,
     "Identity": lambda w, node: node.inputs[0],
     "Pad": _pad,
     "Reshape": _reshape,
-    "ScatterND": _scatter,
     "Shape": _shape,
     "Size": lambda w, node: np.array(math.prod(node[0].shape), np.int64),
     "Slice": _slice,

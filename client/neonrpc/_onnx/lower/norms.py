@@ -79,6 +79,25 @@ def _instance_norm(w: Writer, node: Node) -> Operand:
     return w.apply("fma", centred, w.apply("div", scale, _deviation(w, node, variance)), bias)
 
 
+def _group_norm(w: Writer, node: Node) -> Operand:
+    x, groups = node[0], node.get("num_groups")
+    shape = (x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
+    # Before opset 21, they have a value for each group and not for each channel.
+    scale, bias = (
+        w.reshape(v, (groups, math.prod(v.shape) // groups, 1)) for v in node.operands[1:]
+    )
+    _, centred, variance = _moments(w, w.reshape(x, shape), (2, 3))
+    factor = w.apply("div", scale, _deviation(w, node, variance))
+    return w.reshape(w.apply("fma", centred, factor, bias), x.shape)
+
+
+def _rms_norm(w: Writer, node: Node) -> Operand:
+    x, scale = node.operands
+    axes = range(resolve_axis("axis", node.get("axis", -1), x.shape), len(x.shape))
+    inverse = w.apply("div", 1.0, _deviation(w, node, w.reduce("mean", w.apply("mul", x, x), axes)))
+    return w.apply("mul", w.apply("mul", x, inverse), scale)
+
+
 def _layer_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
     x, scale, bias = node[0], node[1], node.optional(2)
     first = resolve_axis("axis", node.get("axis", -1), x.shape)
@@ -94,8 +113,10 @@ RULES: dict[str, Callable[[Writer, Node], Operand | tuple[Operand, ...]]] = {
     "BatchNormalization": _batch_norm,
     "GlobalAveragePool": lambda w, node: w.reduce("mean", node[0], range(2, len(node[0].shape))),
     "GlobalMaxPool": lambda w, node: w.reduce("maximum", node[0], range(2, len(node[0].shape))),
+    "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
+    "RMSNormalization": _rms_norm,
     "Softmax": _softmax,
 }
