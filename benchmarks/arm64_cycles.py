@@ -9,7 +9,8 @@ CORES = {"A72": "cortex-a57", "A76": "neoverse-n1", "A55": "cortex-a55"}
 _FEATURES = "-mattr=+v8.2a,+dotprod,+fullfp16,+rcpc,+crc"
 # llvm-mca gives a call 100 cycles, and knows nothing of the rest.
 _UNMODELLED = re.compile(
-    r"^\s*(bl|blr|ret|svc|hint|bti|pac\w+|aut\w+|xpac\w+|dmb|dsb|isb|mrs|msr|dc|yield)\b.*",
+    r"^\s*(bl|blr|ret|svc|hint|bti|pac\w+|aut\w+|xpac\w+|dmb|dsb|isb|mrs|msr|dc|yield"
+    r"|cas\w*|swp\w*|ld(add|clr|set|eor)\w*)\b.*",  # and atomics, which only locks use
     re.MULTILINE,
 )
 
@@ -35,8 +36,9 @@ def window_cycles(assembly: str, core: str) -> list[int]:
     quiet = ["-instruction-info=false", "-resource-pressure=false"]
     command = ["llvm-mca-19", "-mtriple=aarch64", f"-mcpu={CORES[core]}", _FEATURES, *quiet]
     done = subprocess.run(
-        [*command, "-iterations=1"], input=assembly, text=True, capture_output=True, check=True
+        [*command, "-iterations=1"], input=assembly, text=True, capture_output=True
     )
+    assert done.returncode == 0, done.stderr[-2000:]
     return list(map(int, re.findall(r"Total Cycles: +(\d+)", done.stdout)))
 
 

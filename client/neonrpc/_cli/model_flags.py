@@ -129,7 +129,7 @@ def missing_flags(ports: "Ports", needs_shapes: bool) -> str:
         for port in ports.fed:
             if port.name in state:
                 yield "--state", f"{port.name}={state[port.name]}"
-            elif port.dtype not in (FLOAT32, UINT8):
+            elif port.dtype not in (FLOAT32, UINT8, "float16"):
                 yield "--constant", f"{port.name}=VALUE"
             elif port.shape is None and needs_shapes:
                 extents = [

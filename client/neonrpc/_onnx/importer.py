@@ -98,6 +98,10 @@ class Importer:
         ]
         wrong = [port for port in ports.fed if port.dtype not in (FLOAT32, UINT8)]
         wrong += [port for port in ports.states if port.dtype != FLOAT32]
+        if any(port.dtype == "float16" for port in wrong):
+            raise InvalidArgument(
+                "the file computes in float16; use the float32 model, with precision='float16'"
+            )
         if wrong:
             listed = " and ".join(f"{port.name!r} is {type_name(port.dtype)}" for port in wrong)
             raise InvalidArgument(
