@@ -22,6 +22,7 @@ from server_process import ServerProcess
 
 BUDGET, CALL_BYTES = 256 << 20, 24 << 20
 CALLERS, STREAMERS = 32, 4
+MOST_ROUNDS = 6
 FROZEN_SECONDS = 40  # longer than the server waits for a silent client
 SETTLING_SECONDS = 5  # longer than an idle worker waits before it retires
 PROCESSES = multiprocessing.get_context("spawn")
@@ -121,18 +122,18 @@ def main() -> int:
             device.neg(noise(0, CALL_BYTES // 4))  # starts the kernels' threads, which stay
         time.sleep(SETTLING_SECONDS)
         memory = server.memory("VmRSS")
-        # gRPC keeps the threads that it starts under load, so the first round sets the level.
-        tally = overload(server.address, seconds / 2)
-        time.sleep(SETTLING_SECONDS)
-        threads = server.threads()
-        tally += overload(server.address, seconds / 2)
-        time.sleep(SETTLING_SECONDS)
-        after = server.threads()
+        # gRPC starts a thread whenever all of its own happen to be busy, and keeps it. That
+        # levels off, whereas a leak grows in every round.
+        tally, rounds = Counter[str](), list[Counter[str]]()
+        while len(rounds) < 2 or (rounds[-1] - rounds[-2] and len(rounds) < MOST_ROUNDS):
+            tally += overload(server.address, seconds / 2)
+            time.sleep(SETTLING_SECONDS)
+            rounds.append(server.threads())
         print(", ".join(f"{number:,} {what}" for what, number in tally.items()))
         print(
             f"resident: {memory / 1e6:.0f} MB before, {server.memory('VmRSS') / 1e6:.0f} MB after"
         )
-        print(f"threads: {dict(threads)} halfway, {dict(after)} after")
+        print("threads after each round:", *(each.total() for each in rounds), dict(rounds[-1]))
         targets.at_least("calls answered", tally["calls"], CALLERS)
         targets.at_most("wrong results", tally["wrong"], 0)
         targets.at_most("unanswered health checks", tally["unanswered"], 0)
@@ -141,7 +142,9 @@ def main() -> int:
         held = server.metric("memory_used_bytes") - server.metric("models_resident_bytes")
         targets.at_most("bytes still reserved, beside models", held, 0)
         targets.at_most("streams still open", server.metric("streams_open"), 0)
-        targets.at_most("threads gained in the second half", after.total() - threads.total(), 0)
+        targets.at_most("threads gained in the last round", (rounds[-1] - rounds[-2]).total(), 0)
+        ours = rounds[-1]["python"] - rounds[0]["python"]
+        targets.at_most("threads of our own gained since the first round", ours, 0)
     targets.at_most("errors in the log", server.log.count('"error"'), 0)
     return int(targets.missed > 0)
 
