@@ -34,9 +34,10 @@ def dynamic(model: Any, **options: Any) -> Any:
 
 def dense(size: int, precision: str = "int8") -> Workload:
     x, weight = normal(1, size), normal(size, size)
-    model = peers.onnx_model([("MatMul", ["x", "w"], ["y"], {})], {"x": x}, {"w": weight}, ["y"])
+    nodes: list[Node] = [("MatMul", ["x", "w"], ["y"], {})]
+    model = partial(peers.onnx_model, nodes, {"x": x}, {"w": weight}, ["y"])
     rivals: dict[str, SetUp] = {
-        "onnxruntime": lambda: models.stepper(dynamic(model), {}, {"x": x}),
+        "onnxruntime": lambda: models.stepper(dynamic(model()), {}, {"x": x}),
         "xnnpack": partial(xnnpack.run, x, xnnpack.dense(0, weight.T, 1, as_bytes=True)),
     }
     return Workload(
@@ -66,7 +67,10 @@ def gru_step(size: int, precision: str = "int8") -> Workload:
         ("Add", ["n", "kept"], ["y"], {}),
     ]
     feeds = {"x": x, "h": h}
-    model = peers.onnx_model(nodes, feeds, {"wx": weights[0].T, "wh": weights[1].T}, ["y"])
+
+    def by_onnxruntime() -> Run:
+        model = peers.onnx_model(nodes, feeds, {"wx": weights[0].T, "wh": weights[1].T}, ["y"])
+        return models.stepper(dynamic(model), {}, feeds)
 
     def by_xnnpack() -> Run:
         def operator(name: str, *inputs: Any) -> xnnpack.Operator:
@@ -87,10 +91,7 @@ def gru_step(size: int, precision: str = "int8") -> Workload:
         layer = neonrpc.GRU(weights[0], weights[1], gate_order="zrn", reset_after=True)
         return partial(device.load(layer, precision=precision).stream(h).step, x)
 
-    rivals: dict[str, SetUp] = {
-        "onnxruntime": lambda: models.stepper(dynamic(model), {}, feeds),
-        "xnnpack": by_xnnpack,
-    }
+    rivals: dict[str, SetUp] = {"onnxruntime": by_onnxruntime, "xnnpack": by_xnnpack}
     return Workload(f"GRU step H={size}", ours, rivals, tolerance=_TOLERANCE)
 
 
