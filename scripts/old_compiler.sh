@@ -5,6 +5,10 @@ cd "$(dirname "$0")/.."
 home=$PWD/build/gcc9 package=g++-9-aarch64-linux-gnu
 [ "$(uname -m)" != aarch64 ] || package=g++-9
 scripts/debian_root.sh "$home/root" "$(dpkg --print-architecture)" extract $package bullseye
+# Its links to libraries would lead to this machine's newer ones.
+find "$home/root/usr/lib" -type l -lname '/lib/*' | while read -r link; do
+  ln -sfn "$home/root$(readlink "$link")" "$link"
+done
 mkdir -p "$home/bin"
 cat >"$home/bin/aarch64-linux-gnu-g++" <<END
 #!/bin/sh
