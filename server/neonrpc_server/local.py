@@ -13,7 +13,7 @@ from neonrpc._contract import layers
 from neonrpc._contract.errors import DeadlineExceeded, StateLost, Unavailable
 from neonrpc._contract.requests import Bench, Feed, Kernel, Open, Request, Run, StreamStep
 from neonrpc._contract.results import Info, Result
-from neonrpc._contract.sizes import parse_size
+from neonrpc._contract.sizes import parse_budget, parse_tensor_limit
 from neonrpc._contract.tensors import Array
 from neonrpc._contract.transport import Settings, Transport
 
@@ -27,16 +27,16 @@ from .engine.session import Session
 from .limits import Limits
 
 _VARIABLES = {
-    "memory_budget_bytes": "NEONRPC_MEMORY_BUDGET",
-    "max_tensor_bytes": "NEONRPC_MAX_TENSOR",
+    "memory_budget_bytes": ("NEONRPC_MEMORY_BUDGET", parse_budget),
+    "max_tensor_bytes": ("NEONRPC_MAX_TENSOR", parse_tensor_limit),
 }
 
 
 class LocalTransport(Transport):
     def __init__(self, threads: int | None) -> None:
         sizes = {
-            limit: parse_size(name, os.environ[name])
-            for limit, name in _VARIABLES.items()
+            limit: parse(name, os.environ[name])
+            for limit, (name, parse) in _VARIABLES.items()
             if os.environ.get(name)
         }
         self._engine = Engine(threads, Limits(**sizes))

@@ -151,3 +151,10 @@ def test_the_package_can_be_mocked():
         assert not hasattr(neonrpc, "absent")
         assert neonrpc.connect is fake
         assert isinstance(awaited, mock.AsyncMock)
+
+
+@pytest.mark.parametrize("variable", ["NEONRPC_MEMORY_BUDGET", "NEONRPC_MAX_TENSOR"])
+def test_local_too_wants_a_unit_on_a_small_size(variable, monkeypatch):
+    monkeypatch.setenv(variable, "512")
+    with pytest.raises(neonrpc.InvalidArgument, match="like 512MiB; this would be 512 bytes"):
+        neonrpc.local()

@@ -11,12 +11,11 @@ examples:
 import argparse
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .. import _options
 from .._contract.errors import refuse
-from .._contract.sizes import parse_size
+from .._contract.sizes import parse_budget, parse_tensor_limit
 from .._extras import import_server
 from .._wire.address import DEFAULT_LISTEN, Address, read_bound_address, read_listen
 from .._wire.credentials import read_token
@@ -32,15 +31,6 @@ def _metrics(name: str, text: str) -> Address | None:
     if word in (*_NO, "none") and (word != "0" or not name.startswith("--")):
         return None
     return read_bound_address(name, _METRICS if word in _YES else text, 9464)
-
-
-def _size(name: str, text: str, least: int) -> int:
-    size = parse_size(name, text)
-    if size < least and not text[-1].isalpha():
-        raise refuse(
-            name, text, f"a size with its unit, like {text}MiB; this would be {size} bytes"
-        )
-    return size
 
 
 def _count(name: str, text: str) -> int:
@@ -75,14 +65,14 @@ _FLAGS: list[tuple[str, str | None, Callable[[str, str], Any], str | None, str]]
     (
         "memory-budget",
         "SIZE",
-        partial(_size, least=(64 << 10) + 1),
+        parse_budget,
         None,
         "like 512MiB (default: half of the machine's or the cgroup's memory)",
     ),
     (
         "max-tensor",
         "SIZE",
-        partial(_size, least=4097),
+        parse_tensor_limit,
         None,
         "the largest input or output (default: 256MiB)",
     ),
