@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,7 +30,6 @@ _INHERITED: list[Links] = []  # a forked child must leave its parent's channels 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.lock = threading.Lock()
         self._links, self._process = Links(endpoint), os.getpid()
         self._closed = False
 

@@ -41,7 +41,8 @@ class Links:
         with self._changed:
             if not self._is_watched:
                 self._is_watched = _start(_keep_watch, weakref.ref(self), self._closed)
-            self._renew()
+            if not self.current or any(link.is_spent for link in self.current):
+                self._renew()
             if not self.current:
                 self._look_up(now)
                 left = None if deadline == math.inf else deadline - now

@@ -1,5 +1,6 @@
 """A device over gRPC."""
 
+import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -29,6 +30,7 @@ class RemoteTransport(Transport):
         self._calls = Calls(self.connection)
         self._features: tuple[str, ...] | None = None
         self._uploads: WeakValueDictionary[str, Uploads] = WeakValueDictionary()
+        self._lock = threading.Lock()
 
     def __str__(self) -> str:
         return self.connection.endpoint.name
@@ -70,7 +72,7 @@ class RemoteTransport(Transport):
 
     def load(self, settings: Settings, model: Model, name: str) -> RemoteModel:
         started, model_id = settings.started(), content_id(model)
-        with self.connection.lock:
+        with self._lock:
             uploads = self._uploads.setdefault(model_id, Uploads(model_id))
         remote = RemoteModel(self._calls, self, model, name, uploads)
         remote.load(settings, started)

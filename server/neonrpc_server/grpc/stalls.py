@@ -22,7 +22,7 @@ class _Flow:
 
     moved: int
     last_moved: float
-    is_acknowledged: bool = True
+    is_acknowledged: bool
 
 
 @dataclass
