@@ -1,5 +1,6 @@
 import json
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from PIL import Image
 
 import neonrpc
 from neonrpc._cli import _COMMANDS, demo, main
-from servers import NEONRPC
+from servers import NEONRPC, run_cli
 
 
 @pytest.mark.parametrize("name", _COMMANDS)
@@ -99,6 +100,24 @@ def test_a_closed_pipe_is_no_complaint(server):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "escaped"),
+    [
+        (["compare", "a.json", "a.json"], r"d\xe9tecteur"),
+        (["compare", "a.json", "\xe9.json"], r".json as a benchmark report"),
+        (["certs", "pi", "--dir", "cl\xe9s"], r" to cl\udcc3\udca9s"),
+    ],
+)
+def test_what_the_locale_lacks_is_escaped(tmp_path, arguments, escaped):
+    report = json.loads(Path(__file__).with_name("report_format_1.json").read_bytes())
+    report["measurements"][0]["name"] = "d\xe9tecteur"
+    (tmp_path / "a.json").write_text(json.dumps(report))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = run_cli(*arguments, env=ascii_only, cwd=tmp_path)
+    assert escaped in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_demo(capsys, tmp_path, random):

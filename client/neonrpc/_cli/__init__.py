@@ -1,6 +1,7 @@
 """The `neonrpc` command. Each of its subcommands is a module, whose docstring is its help."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -60,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # a failure is one line, and it is ours
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr always is
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         status = int(options.main(options) or 0)
