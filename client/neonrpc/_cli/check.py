@@ -63,8 +63,7 @@ def main(options: argparse.Namespace) -> int:
     refuse_model_flags(options)
     with open_target(options) as device:
         info = device.info()
-        checks = [check for check in CHECKS if check.feature in (None, *info.features)]
-        outcomes = [_outcome(device, check) for check in with_progress(checks, lambda c: c.name)]
+        outcomes = [_outcome(device, check) for check in with_progress(CHECKS, lambda c: c.name)]
     failed = [outcome for outcome in outcomes if not outcome["passed"]]
     if options.json:
         report = {"device": asdict(info), "passed": not failed, "kernels": outcomes}

@@ -32,7 +32,6 @@ class Check(NamedTuple):
     bound: float
     unit: str  # "ULP", "levels", or "relative" to the largest exact value
     errors: Callable[["Trial"], Errors]
-    feature: str | None = None  # that a server must have
 
 
 class Trial:
@@ -247,15 +246,9 @@ CHECKS = [
     ),
     Check("Crop and Transpose", 0, "ULP", Trial.rearrange),
     *(
-        Check(
-            f"Dense {name}",
-            1e-5,
-            "relative",
-            partial(Trial.narrow_dense, precision=name),
-            "precision",
-        )
+        _relative(f"Dense {name}", Trial.narrow_dense, precision=name)
         for name in ("float16", "int8")
     ),
-    Check("activations of graphs", 1e-6, "relative", Trial.curves, "graph"),
-    Check("random graphs", 1e-4, "relative", Trial.graphs, "graph"),
+    _relative("activations of graphs", Trial.curves, 1e-6),
+    _relative("random graphs", Trial.graphs, 1e-4),
 ]
