@@ -9,14 +9,14 @@ import neonrpc
 from arrays import assert_close, assert_same_bits
 from neonrpc._contract import graph as wire
 from neonrpc._contract import operators
-from neonrpc._graph.writer import Writer
+from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.graph_reference import CURVES, run_graph
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
 from neonrpc._verify.reference import relative_error, ulp_error
 
 
 def one_node(rule, shape, *constants):
-    writer = Writer()
+    writer = GraphBuilder()
     x = writer.new(shape)
     return writer.finish({"x": x}, {}, {"y": writer.emit(rule, x, *constants)})
 

@@ -6,7 +6,7 @@ import pytest
 import neonrpc
 from arrays import assert_close, assert_same_bits
 from neonrpc._contract import operators
-from neonrpc._graph.writer import Writer
+from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
 
 
@@ -30,7 +30,7 @@ def test_random_graphs(device, random):
 
 
 def test_weights_that_differ_between_lanes(device, random):
-    writer = Writer()
+    writer = GraphBuilder()
     x = writer.new((2, 2, 3, 3))
     y = writer.emit(operators.Convolve((1, 1), (1, 1), (1, 1, 1, 1), 1), x, x)
     model, frames = (

@@ -5,7 +5,7 @@ import pytest
 
 import neonrpc
 from neonrpc._contract.operators import Convolve, Curve, MatMul
-from neonrpc._graph.writer import Writer
+from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.random_graphs import WrittenGraph
 from neonrpc._verify.reference import narrow_product, relative_error
 
@@ -19,7 +19,7 @@ def dense(device, weight, precision, **options):
 
 
 def graph(shape, write):
-    writer = Writer()
+    writer = GraphBuilder()
     x = writer.new(shape)
     return WrittenGraph(writer.finish({"x": x}, {}, {"y": write(writer, x)}))
 

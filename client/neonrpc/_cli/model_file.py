@@ -51,14 +51,14 @@ class ModelFile:
         """`files` are FILE or NAME=FILE. Unless it `needs_all`, the caller makes up the rest."""
         import_extra("onnx", "onnx", "an ONNX file")
         from .._onnx.file import OnnxFile
-        from .._onnx.ports import Ports
+        from .._onnx.ports import Signature
 
         self.arguments: dict[str, Any] = read_model_flags(options)
         self.precision = choice("--precision", options.precision or "float32", PRECISIONS)
         source = OnnxFile(path)
         self.proto, flags = source.model, ""
         try:
-            self.ports = ports = Ports(source, **self.arguments, outputs=None)
+            self.ports = ports = Signature(source, **self.arguments, outputs=None)
             flags = missing_flags(ports, needs_shapes=not files)
             self.graph = Graph.from_onnx(path, **self.arguments)
             self.ports = self.graph._part.importer.ports

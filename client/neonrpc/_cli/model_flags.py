@@ -14,7 +14,7 @@ from .._display import shape_text
 from .files import read_array
 
 if TYPE_CHECKING:
-    from .._onnx.ports import Port, Ports
+    from .._onnx.ports import Port, Signature
 
 _STATE_WORDS = re.compile(r"state|cache|hidden|mem|^[hc]_?(\d*|in)$", re.IGNORECASE)
 _AS_FLAGS = {
@@ -96,7 +96,7 @@ def in_flags(message: str) -> str:
     return message
 
 
-def likely_state(ports: "Ports") -> dict[str, str]:
+def likely_state(ports: "Signature") -> dict[str, str]:
     """Inputs that have an output of their shape, and are not what the model is mainly fed."""
 
     def likeness(pair: tuple["Port", "Port"]) -> float:
@@ -121,7 +121,7 @@ def likely_state(ports: "Ports") -> dict[str, str]:
     return {port.name: found[port.name] for port in floats if port.name in found}
 
 
-def missing_flags(ports: "Ports", needs_shapes: bool) -> str:
+def missing_flags(ports: "Signature", needs_shapes: bool) -> str:
     """What the file seems to need, to be pasted into a shell."""
     state = likely_state(ports)
 

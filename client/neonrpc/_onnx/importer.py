@@ -9,10 +9,10 @@ from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
 from .._contract.sizes import format_size
 from .._contract.tensors import FLOAT32, UINT8, Shape
+from .._graph.builder import GraphBuilder
 from .._graph.values import Known, Operand, Unknown, Value
-from .._graph.writer import Writer
 from .file import OnnxFile
-from .ports import Port, Ports, type_name
+from .ports import Port, Signature, type_name
 from .walk import Walk
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -27,7 +27,7 @@ class Importer:
                 "onnx.version_converter"
             )
         self.name = self._file.path.stem if self._file.path else None
-        self.ports = ports = Ports(self._file, shapes, constants, state, outputs)
+        self.ports = ports = Signature(self._file, shapes, constants, state, outputs)
         known = [port.shape for port in ports.fed if port.shape is not None]
         is_usable = all(port.dtype in (FLOAT32, UINT8) for port in (*ports.fed, *ports.states))
         if len(known) < len(ports.fed) or not is_usable or ports.is_cut:
@@ -77,7 +77,7 @@ class Importer:
             ("weights", format_size(self._weight_bytes)),
         ]
 
-    def _walk(self, writer: Writer, given: dict[str, Known]) -> tuple[Walk, dict[str, Known]]:
+    def _walk(self, writer: GraphBuilder, given: dict[str, Known]) -> tuple[Walk, dict[str, Known]]:
         walk, ports = Walk(self._file, writer), self.ports
         walk.top.values.update({**ports.constants, **given})
         wanted = [*ports.outputs, *ports.feedback.values()]
@@ -90,7 +90,7 @@ class Importer:
         """Finds what can be found without the shapes: refusals, and inputs that nothing needs."""
         ports = self.ports
         every = (*ports.fed, *ports.states)
-        walk, _ = self._walk(Writer(), {port.name: Unknown(is_data=True) for port in every})
+        walk, _ = self._walk(GraphBuilder(), {port.name: Unknown(is_data=True) for port in every})
         ports.fed = [
             port
             for port in ports.fed
@@ -138,7 +138,7 @@ class Importer:
         return map(list, dict.fromkeys(tries))
 
     def _write(self, shapes: Sequence[Shape], state_shapes: Sequence[Shape]) -> Graph:
-        ports, writer = self.ports, Writer()
+        ports, writer = self.ports, GraphBuilder()
         fed, states = (
             {
                 port.name: Value(writer.new(shape).number, shape, port.dtype == UINT8)

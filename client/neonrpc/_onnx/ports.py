@@ -107,7 +107,7 @@ def _with_shape(port: Port, value: Any) -> Port:
     )
 
 
-class Ports:
+class Signature:
     def __init__(
         self, file: OnnxFile, shapes: Any, constants: Any, state: Any, outputs: Any
     ) -> None:

@@ -15,8 +15,8 @@ import onnx
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.layers import NARROWED_FROM
 from .._contract.tensors import Array
+from .._graph.builder import GraphBuilder
 from .._graph.values import Known, Unknown, Value, check_constant, is_data
-from .._graph.writer import Writer
 from .file import OnnxFile
 from .fold import Folder
 from .lower import LEFT_TO_THE_BOARD, RULES, lower
@@ -34,7 +34,7 @@ def _is_unknown(value: Known) -> bool:
 
 
 class Walk:
-    def __init__(self, file: OnnxFile, writer: Writer | None) -> None:
+    def __init__(self, file: OnnxFile, writer: GraphBuilder | None) -> None:
         """With no writer, it only folds."""
         self._file, self._writer, self._folder = file, writer, Folder()
         self.top = Scope(file.model.graph, file.versions)

@@ -10,7 +10,7 @@ import numpy as np
 from .._contract.operators import Curve
 from .._contract.tensors import Array
 from .._device import Device
-from .._graph.writer import Writer
+from .._graph.builder import GraphBuilder
 from .._layers.feedforward import Conv2d, Crop, Dense, Expression, Transpose
 from .._layers.layer import Sequential
 from .._layers.recurrent import GRU, LSTM
@@ -169,7 +169,7 @@ class Trial:
 
     def curves(self) -> Errors:
         for (kind, formula), count in product(CURVES.items(), (3, 17, 1000)):
-            writer, x = Writer(), self._normal(count, scale=3)
+            writer, x = GraphBuilder(), self._normal(count, scale=3)
             given = writer.new(x.shape)
             y = writer.emit(Curve(kind, 0.25, 0.5), given)
             model = self._load(WrittenGraph(writer.finish({"x": given}, {}, {"y": y})))

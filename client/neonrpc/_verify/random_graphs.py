@@ -10,8 +10,8 @@ from .._contract import operators
 from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
 from .._contract.tensors import Array, Shape, with_extent
+from .._graph.builder import GraphBuilder
 from .._graph.values import Operand, Value
-from .._graph.writer import Writer
 from .._layers.layer import GraphPart, Layer
 from .graph_reference import CURVES
 
@@ -35,7 +35,7 @@ class WrittenGraph(GraphPart, Layer):
 
 class RandomGraph:
     def __init__(self, random: np.random.Generator, extents: Shape = _EXTENTS) -> None:
-        self._random, self._writer, self._extents = random, Writer(), extents
+        self._random, self._writer, self._extents = random, GraphBuilder(), extents
         self._values: list[Value] = []
 
     def write(self, steps: int) -> Graph:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..._contract.errors import Error, InvalidArgument
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Known, Value
-from ..._graph.writer import Writer
 from ..node import Node
 from . import elementwise, images, indexing, movement, norms, products, recurrent, resize, sequences
 
 # A rule gives a result, or a tuple of them.
-Rule = Callable[[Writer, Node], Known | tuple[Known, ...]]
+Rule = Callable[[GraphBuilder, Node], Known | tuple[Known, ...]]
 RULES: dict[str, Rule] = {
     **elementwise.RULES,
     **images.RULES,
@@ -34,7 +34,7 @@ LEFT_TO_THE_BOARD = {
 }
 
 
-def lower(writer: Writer, node: Node) -> Sequence[Known]:
+def lower(writer: GraphBuilder, node: Node) -> Sequence[Known]:
     has_bytes = any(isinstance(each, Value) and each.is_bytes for each in node.inputs)
     if has_bytes and node.operator not in _MOVES_BYTES:
         raise InvalidArgument("it works on uint8, which only a Cast to float32 may do")

@@ -7,8 +7,8 @@ from functools import partial, reduce
 import numpy as np
 
 from ..._contract.operators import Curve
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand, Value
-from ..._graph.writer import Writer
 from ..node import Node
 
 _FUNCTIONS = {
@@ -35,37 +35,37 @@ def _scalar(x: Operand | float) -> float | None:
     return None if isinstance(x, Value) or np.size(x) != 1 else float(np.reshape(x, ()))
 
 
-def _function(w: Writer, node: Node) -> Operand:
+def _function(w: GraphBuilder, node: Node) -> Operand:
     apply = partial(w.apply, _FUNCTIONS[node.operator])
     if node.operator in ("Max", "Min", "Sum"):
         return reduce(apply, node.operands)
     return apply(*node.operands)
 
 
-def _curve(w: Writer, node: Node) -> Operand:
+def _curve(w: GraphBuilder, node: Node) -> Operand:
     usual = _CURVES[node.operator]
     return w.emit(
         Curve(usual.kind, node.get("alpha", usual.alpha), node.get("beta", usual.beta)), node[0]
     )
 
 
-def _gelu(w: Writer, node: Node) -> Operand:
+def _gelu(w: GraphBuilder, node: Node) -> Operand:
     is_exact = node.choice("approximate", "none", "tanh") == "none"
     return w.emit(Curve("gelu" if is_exact else "gelu_tanh"), node[0])
 
 
-def _mish(w: Writer, node: Node) -> Operand:
+def _mish(w: GraphBuilder, node: Node) -> Operand:
     return w.apply("mul", node[0], w.apply("tanh", w.emit(Curve("softplus"), node[0])))
 
 
-def _pow(w: Writer, node: Node) -> Operand:
+def _pow(w: GraphBuilder, node: Node) -> Operand:
     x, exponent = node.operands
     if (power := _scalar(exponent)) in (1, 2, 3):
         return w.expand(reduce(partial(w.apply, "mul"), [x] * int(power or 0)), exponent.shape)
     return w.apply("pow", x, exponent)
 
 
-def _clip(w: Writer, node: Node) -> Operand:
+def _clip(w: GraphBuilder, node: Node) -> Operand:
     low, high = (
         node.get(name, far) if (given := node.optional(position)) is None else given
         for position, name, far in ((1, "min", -math.inf), (2, "max", math.inf))
@@ -76,14 +76,14 @@ def _clip(w: Writer, node: Node) -> Operand:
     return w.emit(Curve("clip", least, most), node[0])
 
 
-def _prelu(w: Writer, node: Node) -> Operand:
+def _prelu(w: GraphBuilder, node: Node) -> Operand:
     x, slope = node.operands
     if (alpha := _scalar(slope)) is not None:
         return w.emit(Curve("leaky_relu", alpha), x)
     return w.apply("fma", w.emit(Curve("clip", -math.inf, 0.0), x), slope, w.apply("relu", x))
 
 
-RULES: dict[str, Callable[[Writer, Node], Operand]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {
     **dict.fromkeys(_FUNCTIONS, _function),
     **dict.fromkeys(_CURVES, _curve),
     "Clip": _clip,

@@ -9,8 +9,8 @@ import numpy as np
 from ..._contract.errors import InvalidArgument
 from ..._contract.operators import Convolve, Pool, as_image
 from ..._contract.tensors import Shape, expect_numbers, expect_shape, with_extent, wrong_shape
+from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, Value
-from ..._graph.writer import Writer, positions
 from ..node import Node
 
 
@@ -63,7 +63,7 @@ def _geometry(slides: Sequence[_Slide]) -> tuple[Shape, Shape, Shape]:
     return stride, dilation, before + after
 
 
-def _as_image(w: Writer, x: Operand) -> Operand:
+def _as_image(w: GraphBuilder, x: Operand) -> Operand:
     return w.reshape(x, as_image(x.shape))
 
 
@@ -75,7 +75,7 @@ def _check_ranks(x: Operand, weight: Operand) -> None:
         )
 
 
-def _conv(w: Writer, node: Node) -> Operand:
+def _conv(w: GraphBuilder, node: Node) -> Operand:
     x, weight, bias = node[0], node[1], node.optional(2)
     _check_ranks(x, weight)
     slides = _slides(node, weight.shape[2:])
@@ -113,7 +113,7 @@ def _transposed_slides(node: Node) -> list[tuple[_Slide, int]]:
     return found
 
 
-def _by_phase(w: Writer, weight: Operand, axis: int, slide: _Slide) -> Operand:
+def _by_phase(w: GraphBuilder, weight: Operand, axis: int, slide: _Slide) -> Operand:
     """The kernel reversed, as [taps, stride] in one axis: each phase of the stride has its taps."""
     if slide.stride == 1:
         return w.slice(weight, axis, range(slide.taps)[::-1])
@@ -125,7 +125,7 @@ def _by_phase(w: Writer, weight: Operand, axis: int, slide: _Slide) -> Operand:
     return w.take(w.concat([weight, zero], axis), axis, places)
 
 
-def _conv_transpose(w: Writer, node: Node) -> Operand:
+def _conv_transpose(w: GraphBuilder, node: Node) -> Operand:
     """A plain convolution makes each phase of the stride as channels, and they are interleaved."""
     _check_ranks(node[0], node[1])
     x, weight, bias = _as_image(w, node[0]), _as_image(w, node[1]), node.optional(2)
@@ -170,7 +170,7 @@ def _conv_transpose(w: Writer, node: Node) -> Operand:
     return w.reshape(y, (*y.shape[:2], *y.shape[2 - len(node[0].shape) :]))
 
 
-def _pool(w: Writer, node: Node) -> Operand:
+def _pool(w: GraphBuilder, node: Node) -> Operand:
     x, slides = node[0], _slides(node, node.get("kernel_shape"))
     rounds_up = bool(node.get("ceil_mode")) and not _auto_pad(node).startswith("SAME")
     counts_padding = bool(node.get("count_include_pad"))

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._contract.errors import InvalidArgument
 from ..._contract.tensors import Array, Shape, broadcast, expect_shape, resolve_axis, wrong_shape
+from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, check_constant
-from ..._graph.writer import Writer, positions
 from ..node import Node
 from .movement import split
 
@@ -26,7 +26,7 @@ def _indices(node: Node, extents: Shape) -> Array:
     return np.where(indices < 0, indices + limits, indices)
 
 
-def _gather(w: Writer, node: Node) -> Operand:
+def _gather(w: GraphBuilder, node: Node) -> Operand:
     x = node[0]
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
     places = _indices(node, x.shape[axis : axis + 1]).reshape(-1)
@@ -34,7 +34,7 @@ def _gather(w: Writer, node: Node) -> Operand:
     return w.reshape(w.take(x, axis, places), shape)
 
 
-def _scatter(w: Writer, node: Node) -> Operand:
+def _scatter(w: GraphBuilder, node: Node) -> Operand:
     x, updates, depth = node[0], node[2], node[1].shape[-1]
     expect_shape("its updates", updates.shape, (*node[1].shape[:-1], *x.shape[depth:]))
     indices = _indices(node, x.shape[:depth]).reshape(-1, depth)
@@ -70,7 +70,9 @@ def _scatter(w: Writer, node: Node) -> Operand:
     return w.reshape(rows, x.shape)
 
 
-def _with_box(w: Writer, x: Operand, box: Operand, corner: Sequence[int], axis: int = 0) -> Operand:
+def _with_box(
+    w: GraphBuilder, x: Operand, box: Operand, corner: Sequence[int], axis: int = 0
+) -> Operand:
     if axis == len(corner):
         return box
     start, end = corner[axis], corner[axis] + box.shape[axis]
@@ -78,7 +80,7 @@ def _with_box(w: Writer, x: Operand, box: Operand, corner: Sequence[int], axis: 
     return w.concat([before, _with_box(w, inside, box, corner, axis + 1), after], axis)
 
 
-def _gather_slices(w: Writer, node: Node) -> Operand:
+def _gather_slices(w: GraphBuilder, node: Node) -> Operand:
     x, given, lead = node[0], node[1].shape, node.get("batch_dims", 0)
     end = lead + given[-1]
     if not 0 <= lead < min(end, len(given)) or end > len(x.shape) or given[:lead] != x.shape[:lead]:
@@ -90,7 +92,7 @@ def _gather_slices(w: Writer, node: Node) -> Operand:
     return w.reshape(w.take(rows, 0, places.ravel()), (*given[:-1], *x.shape[end:]))
 
 
-def _where(w: Writer, node: Node) -> Operand:
+def _where(w: GraphBuilder, node: Node) -> Operand:
     """A gather, since arithmetic would let through a NaN from the side that is not chosen."""
     mask, sides = node.constant(0, "condition"), (node[1], node[2])
     assert mask is not None
@@ -101,7 +103,7 @@ def _where(w: Writer, node: Node) -> Operand:
     return w.reshape(w.take(both, 0, np.where(mask, first, first.size + second).ravel()), shape)
 
 
-RULES: dict[str, Callable[[Writer, Node], Operand]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {
     "Gather": _gather,
     "GatherND": _gather_slices,
     "ScatterND": _scatter,

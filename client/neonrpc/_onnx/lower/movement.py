@@ -10,8 +10,8 @@ import onnx
 
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import FLOAT32, Shape, resolve_axis, with_extent
+from ..._graph.builder import GraphBuilder, ZeroPadding, positions
 from ..._graph.values import Known, Operand, Value
-from ..._graph.writer import Writer, ZeroPadding, positions
 from ..node import Node
 
 
@@ -22,7 +22,7 @@ def _axes(given: Sequence[int], shape: Shape) -> list[int]:
     return axes
 
 
-def _reshape(w: Writer, node: Node) -> Operand:
+def _reshape(w: GraphBuilder, node: Node) -> Operand:
     x, shape = node[0], node.numbers(1, "shape")
     if not node.get("allowzero"):
         shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
@@ -31,26 +31,26 @@ def _reshape(w: Writer, node: Node) -> Operand:
     return w.reshape(x, shape)
 
 
-def _flatten(w: Writer, node: Node) -> Operand:
+def _flatten(w: GraphBuilder, node: Node) -> Operand:
     shape, axis = node[0].shape, node.get("axis", 1)
     axis = axis if axis == len(shape) else resolve_axis("axis", axis, shape)
     return w.reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
-def _squeeze(w: Writer, node: Node) -> Operand:
+def _squeeze(w: GraphBuilder, node: Node) -> Operand:
     shape = node[0].shape
     axes = _axes(node.numbers(1, "axes"), shape) or [i for i, n in enumerate(shape) if n == 1]
     return w.reshape(node[0], [extent for axis, extent in enumerate(shape) if axis not in axes])
 
 
-def _unsqueeze(w: Writer, node: Node) -> Operand:
+def _unsqueeze(w: GraphBuilder, node: Node) -> Operand:
     shape, given = list(node[0].shape), node.numbers(1, "axes")
     for axis in sorted(_axes(given, (*shape, *[1] * len(given)))):
         shape.insert(axis, 1)
     return w.reshape(node[0], shape)
 
 
-def _dropout(w: Writer, node: Node) -> tuple[Operand, Operand]:
+def _dropout(w: GraphBuilder, node: Node) -> tuple[Operand, Operand]:
     if any(node.numbers(2, "training_mode")) and node.numbers(1, "ratio") != [0]:
         raise InvalidArgument("it is in training mode; export the model in eval mode")
     return node[0], np.broadcast_to(
@@ -58,7 +58,7 @@ def _dropout(w: Writer, node: Node) -> tuple[Operand, Operand]:
     )
 
 
-def _slice(w: Writer, node: Node) -> Operand:
+def _slice(w: GraphBuilder, node: Node) -> Operand:
     x, starts, ends = node[0], node.numbers(1, "starts"), node.numbers(2, "ends")
     axes = _axes(node.numbers(3, "axes") or range(len(starts)), x.shape)
     steps = node.numbers(4, "steps") or [1] * len(starts)
@@ -68,7 +68,7 @@ def _slice(w: Writer, node: Node) -> Operand:
     return x
 
 
-def split(w: Writer, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
+def split(w: GraphBuilder, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
     if sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise InvalidArgument(
             f"parts of {list(sizes)!s:.80} do not make an axis of {x.shape[axis]}"
@@ -77,7 +77,7 @@ def split(w: Writer, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operan
     return [w.slice(x, axis, range(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
 
 
-def _split(w: Writer, node: Node) -> tuple[Operand, ...]:
+def _split(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     x, count = node[0], node.output_count
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
     each = -(-x.shape[axis] // count)
@@ -88,7 +88,7 @@ def _split(w: Writer, node: Node) -> tuple[Operand, ...]:
     return tuple(split(w, x, axis, sizes))
 
 
-def _pad(w: Writer, node: Node) -> Operand:
+def _pad(w: GraphBuilder, node: Node) -> Operand:
     x, pads = node[0], node.numbers(1, "pads")
     axes = _axes(node.numbers(3, "axes") or range(len(x.shape)), x.shape)
     mode, value = node.choice("mode", "constant", "reflect", "edge", "wrap"), node.optional(2)
@@ -113,7 +113,7 @@ def _pad(w: Writer, node: Node) -> Operand:
 
 
 def _padded(
-    w: Writer, x: Operand, axis: int, before: int, after: int, mode: str, value: Operand
+    w: GraphBuilder, x: Operand, axis: int, before: int, after: int, mode: str, value: Operand
 ) -> list[Operand]:
     if mode == "constant":
         ends = [w.expand(value, with_extent(x.shape, axis, count)) for count in (before, after)]
@@ -129,7 +129,7 @@ def _padded(
     return [w.take(x, axis, places[0]), x, w.take(x, axis, places[1])]
 
 
-def _tile(w: Writer, node: Node) -> Operand:
+def _tile(w: GraphBuilder, node: Node) -> Operand:
     x, repeats = node[0], node.numbers(1, "repeats")
     if len(repeats) != len(x.shape):
         raise refuse("repeats", repeats, f"a number for each axis of {x.shape}")
@@ -141,7 +141,7 @@ def _tile(w: Writer, node: Node) -> Operand:
     return x
 
 
-def _depth_to_space(w: Writer, node: Node) -> Operand:
+def _depth_to_space(w: GraphBuilder, node: Node) -> Operand:
     (batch, depth, height, width), block = node[0].shape, node.get("blocksize")
     channels = depth // block**2
     if node.choice("mode", "DCR", "CRD") == "DCR":
@@ -153,7 +153,7 @@ def _depth_to_space(w: Writer, node: Node) -> Operand:
     return w.transpose(w.reshape(y, (batch, height * block, width * block, channels)), (0, 3, 1, 2))
 
 
-def _cast(w: Writer, node: Node) -> Operand:
+def _cast(w: GraphBuilder, node: Node) -> Operand:
     x, like = node[0], node.optional(1)
     assert isinstance(x, Value)
     kind = (
@@ -170,11 +170,11 @@ def _cast(w: Writer, node: Node) -> Operand:
     raise InvalidArgument(f"only float32 is computed, not {name}{remedy}")
 
 
-def _shape(w: Writer, node: Node) -> Operand:
+def _shape(w: GraphBuilder, node: Node) -> Operand:
     return np.array(node[0].shape[node.get("start") : node.get("end")], np.int64)
 
 
-RULES: dict[str, Callable[[Writer, Node], Known | tuple[Known, ...]]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Known | tuple[Known, ...]]] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Concat": lambda w, node: w.concat(node.operands, node.get("axis")),

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 from ..._contract.operators import Curve, Softmax
 from ..._contract.tensors import resolve_axis
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
-from ..._graph.writer import Writer
 from ..node import Node
 
 _KINDS = {"ReduceMax": "maximum", "ReduceMean": "mean", "ReduceMin": "minimum", "ReduceSum": "sum"}
 
 
-def _reduce(w: Writer, node: Node) -> Operand:
+def _reduce(w: GraphBuilder, node: Node) -> Operand:
     x = node[0]
     axes = sorted({resolve_axis("one of the axes", a, x.shape) for a in node.numbers(1, "axes")})
     if not axes and not node.get("noop_with_empty_axes"):
@@ -26,7 +26,7 @@ def _reduce(w: Writer, node: Node) -> Operand:
     return w.reshape(y, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
-def _softmax(w: Writer, node: Node) -> Operand:
+def _softmax(w: GraphBuilder, node: Node) -> Operand:
     x, shape, flattens = node[0], node[0].shape, node.opset < 13
     axis = resolve_axis("axis", node.get("axis", 1 if flattens else -1), shape)
     if flattens:
@@ -43,24 +43,24 @@ def _softmax(w: Writer, node: Node) -> Operand:
     return w.reshape(w.apply("sub", shifted, log_total), shape)
 
 
-def _moments(w: Writer, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
+def _moments(w: GraphBuilder, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
     """The mean, x less the mean, and the variance."""
     mean = w.reduce("mean", x, axes)
     centred = w.apply("sub", x, mean)
     return mean, centred, w.reduce("mean", w.apply("mul", centred, centred), axes)
 
 
-def _deviation(w: Writer, node: Node, variance: Operand) -> Operand:
+def _deviation(w: GraphBuilder, node: Node, variance: Operand) -> Operand:
     return w.apply("sqrt", w.apply("add", variance, node.get("epsilon", 1e-5)))
 
 
-def _by_channel(w: Writer, node: Node) -> list[Operand]:
+def _by_channel(w: GraphBuilder, node: Node) -> list[Operand]:
     x, *vectors = node.operands
     rank = len(x.shape)
     return [w.reshape(v, (*v.shape, *[1] * (rank - 1 - len(v.shape)))) for v in vectors]
 
 
-def _batch_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
+def _batch_norm(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     x, (scale, bias, mean, variance), running = node[0], _by_channel(w, node), []
     if node.get("training_mode"):
         stored, momentum = (node[3], node[4]), node.get("momentum", 0.9)
@@ -73,13 +73,13 @@ def _batch_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
     return w.apply("add", w.apply("mul", x, factor), shift), *running
 
 
-def _instance_norm(w: Writer, node: Node) -> Operand:
+def _instance_norm(w: GraphBuilder, node: Node) -> Operand:
     scale, bias = _by_channel(w, node)
     _, centred, variance = _moments(w, node[0], range(2, len(node[0].shape)))
     return w.apply("fma", centred, w.apply("div", scale, _deviation(w, node, variance)), bias)
 
 
-def _group_norm(w: Writer, node: Node) -> Operand:
+def _group_norm(w: GraphBuilder, node: Node) -> Operand:
     x, groups = node[0], node.get("num_groups")
     shape = (x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
     # Before opset 21, they have a value for each group and not for each channel.
@@ -91,14 +91,14 @@ def _group_norm(w: Writer, node: Node) -> Operand:
     return w.reshape(w.apply("fma", centred, factor, bias), x.shape)
 
 
-def _rms_norm(w: Writer, node: Node) -> Operand:
+def _rms_norm(w: GraphBuilder, node: Node) -> Operand:
     x, scale = node.operands
     axes = range(resolve_axis("axis", node.get("axis", -1), x.shape), len(x.shape))
     inverse = w.apply("div", 1.0, _deviation(w, node, w.reduce("mean", w.apply("mul", x, x), axes)))
     return w.apply("mul", w.apply("mul", x, inverse), scale)
 
 
-def _layer_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
+def _layer_norm(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     x, scale, bias = node[0], node[1], node.optional(2)
     first = resolve_axis("axis", node.get("axis", -1), x.shape)
     mean, centred, variance = _moments(w, x, range(first, len(x.shape)))
@@ -108,7 +108,7 @@ def _layer_norm(w: Writer, node: Node) -> tuple[Operand, ...]:
     return y, mean, inverse
 
 
-RULES: dict[str, Callable[[Writer, Node], Operand | tuple[Operand, ...]]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Operand | tuple[Operand, ...]]] = {
     **dict.fromkeys([*_KINDS, "ReduceL2"], _reduce),
     "BatchNormalization": _batch_norm,
     "GlobalAveragePool": lambda w, node: w.reduce("mean", node[0], range(2, len(node[0].shape))),

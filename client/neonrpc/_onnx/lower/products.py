@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from ..._contract.operators import MatMul
 from ..._contract.tensors import wrong_shape
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
-from ..._graph.writer import Writer
 from ..node import Node
 
 
-def _product(w: Writer, a: Operand, b: Operand) -> Operand:
+def _product(w: GraphBuilder, a: Operand, b: Operand) -> Operand:
     is_row, is_column = len(a.shape) == 1, len(b.shape) == 1
     y = w.emit(
         MatMul(),
@@ -20,7 +20,7 @@ def _product(w: Writer, a: Operand, b: Operand) -> Operand:
     return w.reshape(y, [*batch, *[rows] * (not is_row), *[columns] * (not is_column)])
 
 
-def _gemm(w: Writer, node: Node) -> Operand:
+def _gemm(w: GraphBuilder, node: Node) -> Operand:
     a, b, c = node[0], node[1], node.optional(2)
     if len(b.shape) != 2:
         raise wrong_shape("its B", b.shape, "a matrix")
@@ -35,7 +35,7 @@ def _gemm(w: Writer, node: Node) -> Operand:
     return w.apply("add", y, c if beta == 1 else w.apply("mul", c, beta))
 
 
-RULES: dict[str, Callable[[Writer, Node], Operand]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {
     "Gemm": _gemm,
     "MatMul": lambda w, node: _product(w, node[0], node[1]),
 }

@@ -7,8 +7,8 @@ import numpy as np
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import Curve, Recur
 from ..._contract.tensors import FLOAT32, Shape, expect_shape, wrong_shape
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
-from ..._graph.writer import Writer
 from ..node import Node
 
 # Each with the defaults of the parameters that it takes.
@@ -52,7 +52,7 @@ def curves_of(node: Node) -> list[tuple[Curve, ...]]:
     return [tuple(curves[side * len(usual) :][: len(usual)]) for side in range(sides)]
 
 
-def _recur(w: Writer, node: Node) -> tuple[Operand, ...]:
+def _recur(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     x, order, curves = node[0], _GATES[node.operator], curves_of(node)
     is_lstm, batch_first, sides = node.operator == "LSTM", bool(node.get("layout")), len(curves)
     if len(x.shape) != 3:

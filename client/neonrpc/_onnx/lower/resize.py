@@ -10,8 +10,8 @@ from ... import _options as options
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import MatMul, Resample, Resize
 from ..._contract.tensors import FLOAT32, Array, resolve_axis
+from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, check_constant
-from ..._graph.writer import Writer, positions
 from ..node import Node
 
 _CROPS, _SHIFTS = "tf_crop_and_resize", "tf_half_pixel_for_nn"
@@ -73,7 +73,7 @@ def _rules(node: Node) -> Resize:
     )
 
 
-def _resize(w: Writer, node: Node) -> Operand:
+def _resize(w: GraphBuilder, node: Node) -> Operand:
     x, axes, rules = node[0], _axes(node), _rules(node)
     shape = tuple(axis.size for axis in axes)
     if 0 in shape:
@@ -105,7 +105,7 @@ def _resize(w: Writer, node: Node) -> Operand:
 
 
 def _by_table(
-    w: Writer, x: Operand, place: int, axis: _Axis, rules: Resize, fill: float
+    w: GraphBuilder, x: Operand, place: int, axis: _Axis, rules: Resize, fill: float
 ) -> Operand:
     """TensorFlow's two rules for coordinates, which the kernel lacks, as a gather or a matrix."""
     steps, last = positions(axis.size).astype(FLOAT32), np.float32(axis.extent - 1)

@@ -7,8 +7,8 @@ import numpy as np
 from ..._contract.errors import InvalidArgument, LimitExceeded
 from ..._contract.graph import MAX_NODES
 from ..._contract.tensors import resolve_axis
+from ..._graph.builder import GraphBuilder
 from ..._graph.values import Known, Operand
-from ..._graph.writer import Writer
 from ..node import Node
 from .movement import split
 
@@ -19,7 +19,7 @@ def _items(node: Node) -> list[Operand]:
     return node.inputs[0]
 
 
-def _split(w: Writer, node: Node) -> list[Operand]:
+def _split(w: GraphBuilder, node: Node) -> list[Operand]:
     x, given = node[0], node.constant(1, "split")
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
     if given is not None and given.ndim:
@@ -34,13 +34,13 @@ def _split(w: Writer, node: Node) -> list[Operand]:
     return parts
 
 
-def _insert(w: Writer, node: Node) -> list[Operand]:
+def _insert(w: GraphBuilder, node: Node) -> list[Operand]:
     items = _items(node)
     (place,) = node.numbers(2, "position") or [len(items)]
     return [*items[:place], node[1], *items[place:]]
 
 
-def _concat(w: Writer, node: Node) -> Operand:
+def _concat(w: GraphBuilder, node: Node) -> Operand:
     items, axis = _items(node), node.get("axis")
     if node.get("new_axis"):
         axis = resolve_axis("axis", axis, (*items[0].shape, 1))
@@ -48,7 +48,7 @@ def _concat(w: Writer, node: Node) -> Operand:
     return w.concat(items, axis)
 
 
-RULES: dict[str, Callable[[Writer, Node], Known]] = {
+RULES: dict[str, Callable[[GraphBuilder, Node], Known]] = {
     "ConcatFromSequence": _concat,
     "SequenceAt": lambda w, node: _items(node)[int(node.numbers(1, "position")[0])],
     "SequenceConstruct": lambda w, node: node.operands,

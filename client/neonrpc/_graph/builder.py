@@ -42,7 +42,7 @@ def positions(count: int) -> Array:
     return np.arange(count, dtype=INT32)
 
 
-class Writer:
+class GraphBuilder:
     def __init__(self) -> None:
         self.name = ""  # of the file's node that is being lowered
         self.weights = ""  # the names of its large constants
