@@ -9,8 +9,11 @@ from numpy.typing import ArrayLike
 from . import _options as options
 from ._contract import requests
 from ._contract.layers import Named
+from ._contract.parts import check_parts
 from ._contract.requests import Elementwise, Kernel
 from ._tensors import as_optional_tensor, as_tensor
+
+_SURELY_FEW_CHARACTERS = 1024  # an expression and names this short in all need no check
 
 One = TypeVar("One")
 Several = TypeVar("Several")
@@ -111,7 +114,10 @@ class Kernels(ABC, Generic[One, Several]):
     def evaluate(self, text: str, /, **variables: ArrayLike) -> One:
         """Arithmetic over the elementwise functions, like "a*exp(-b*b)", in a single pass."""
         named = tuple([Named(as_tensor(name, value), name) for name, value in variables.items()])
-        return self._one(requests.Evaluate(options.text("text", text), named))
+        request = requests.Evaluate(options.text("text", text), named)
+        if len(text) + len("".join(variables)) > _SURELY_FEW_CHARACTERS:
+            check_parts(request)
+        return self._one(request)
 
     def add_bias(
         self, x: ArrayLike, bias: ArrayLike, start: int = 0, end: int | None = None

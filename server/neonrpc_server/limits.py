@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
+from neonrpc._contract import parts
 from neonrpc._contract.errors import LimitExceeded
 from neonrpc._contract.graph import MAX_NODES
 from neonrpc._contract.requests import MAX_LENGTHS
@@ -50,6 +51,11 @@ class Limits:
             "max_rank": MAX_RANK,
             "max_chain_layers": MAX_CHAIN_LAYERS,
             "max_graph_nodes": MAX_NODES,
+            "max_ports": parts.MAX_PORTS,
+            "max_parts": parts.MAX_PARTS,
+            "max_numbers": parts.MAX_NUMBERS,
+            "max_name_bytes": parts.MAX_TEXT_BYTES,
+            "max_total_name_bytes": parts.MAX_TOTAL_TEXT_BYTES,
             "max_lanes": MAX_LANES,
             "max_lengths": MAX_LENGTHS,
             "max_expression_length": MAX_EXPRESSION_LENGTH,

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.parts import check_counts, check_text
 from .._contract.tensors import MAX_RANK, Array, check_rank, check_shape
 from .schema import DELIMITED, DTYPES, FIXED32, FIXED64, VARINT, Field, Message
 
-MAX_MESSAGES = 1 << 16  # nested in one request, tensors included
-_MAX_VALUES = 1 << 19
+# What wraps a model on the wire, and what names it, is not held against the limits on its parts.
+_SPARE_PARTS = _SPARE_NUMBERS = 1024
+_MAX_FIELDS = 1 << 19  # only a message that repeats its fields can have so many, within its parts
 _MAX_DEPTH = 16
-_MAX_TEXT_BYTES = 16 << 10
+_ZERO_DOUBLE = bytes(8)
 _DOUBLE = struct.Struct("<d")
 
 
@@ -42,6 +44,8 @@ def _next_field(data: memoryview, at: int) -> tuple[int, int, Any, int]:
     """Its number, its wire type, its integer or bytes, and where it ends."""
     tag, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
     wire_type = tag & 7
+    if not 8 <= tag < 2**32:
+        raise _Malformed
     if wire_type in (VARINT, DELIMITED):
         value, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
         if wire_type == VARINT:
@@ -65,6 +69,18 @@ def _packed(data: memoryview, wire_type: int, most: int) -> list[Any]:
     return values
 
 
+def _int32(value: int) -> int:
+    return (value + 2**31) % 2**32 - 2**31
+
+
+def _is_zero(field: Field, raw: Any) -> bool:
+    if field.kind == "real":
+        return bool(raw == _ZERO_DOUBLE)
+    if field.kind in ("enum", "uint32"):
+        return _int32(raw) == 0
+    return not raw
+
+
 def _unknown(owner: str, number: int) -> InvalidArgument:
     return InvalidArgument(
         f"{owner} has field {number}, which this release of neonrpc does not know"
@@ -73,6 +89,9 @@ def _unknown(owner: str, number: int) -> InvalidArgument:
 
 class Reader:
     """Reads one message.
+
+    As protobuf has it, the last value of a field or a oneof wins, lists are joined, and a message
+    that comes in several pieces is merged.
 
     With `defers`, a tensor may lack its data. It then stands as an array with no memory, and is
     listed in `deferred`, in the order of its chunks. `check_size` gets each tensor's name and
@@ -84,9 +103,10 @@ class Reader:
         "_check_size",
         "_copies",
         "_defers",
-        "_messages",
+        "_fields",
+        "_numbers",
+        "_parts",
         "_strict",
-        "_values",
         "deferred",
         "inline_bytes",
         "reply_limit",
@@ -101,57 +121,72 @@ class Reader:
     ) -> None:
         self._copies = copies
         self._defers, self._strict, self._check_size = defers, strict, check_size
-        self._messages = self._values = self.inline_bytes = self.reply_limit = 0
+        self._parts = self._numbers = self._fields = self.inline_bytes = self.reply_limit = 0
         self.deferred: list[Array] = []
 
     @property
     def object_bytes(self) -> int:
         """Roughly what was read takes, besides its tensors' data."""
-        return 400 * self._messages + 48 * self._values
+        return 400 * self._parts + 48 * (self._numbers + self._fields)
 
     def read(self, message: Message, data: bytes) -> Any:
         """A message that is nothing but a oneof gives its member, or None."""
         try:
-            return self._message(message, memoryview(data), 0)
+            return self._message(message, [memoryview(data)], 0)
         except (_Malformed, IndexError, UnicodeDecodeError, struct.error):
             raise InvalidArgument(f"the message is not a valid {message.name}") from None
 
-    def _count(self, values: int) -> None:
-        self._values += values
-        if self._values > _MAX_VALUES or self._messages > MAX_MESSAGES:
-            raise LimitExceeded(
-                f"the request has too many parts; the limit is {MAX_MESSAGES} tensors and other "
-                f"messages, and {_MAX_VALUES} values"
-            )
+    def _count(self, parts: int, numbers: int) -> None:
+        self._parts += parts
+        self._numbers += numbers
+        check_counts(self._parts - _SPARE_PARTS, self._numbers - _SPARE_NUMBERS)
 
-    def _message(self, message: Message, data: memoryview, depth: int) -> Any:
+    def _count_field(self) -> None:
+        self._fields += 1
+        if self._fields > _MAX_FIELDS:
+            raise LimitExceeded(f"the request has too many fields; the limit is {_MAX_FIELDS}")
+
+    def _message(self, message: Message, pieces: list[memoryview], depth: int) -> Any:
         if depth > _MAX_DEPTH:
             raise InvalidArgument(f"{message.name} is nested more than {_MAX_DEPTH} deep")
-        self._messages += 1
-        found: dict[str, Any] = {}
+        latest: dict[str, tuple[Field, Any]] = {}  # of each attribute that is not a list
         lists: dict[str, list[Any]] = {}
         deferred: list[tuple[int, Array]] = []
-        at, end, before = 0, len(data), len(self.deferred)
-        while at < end:
-            number, wire_type, raw, at = _next_field(data, at)
-            self._count(1)
-            field = message.fields.get(number)
-            if field is None:
-                if self._strict:
-                    raise _unknown(message.name, number)
-            elif field.most:
-                self._extend(lists.setdefault(field.name, []), field, wire_type, raw, depth)
-            elif wire_type != field.wire_type or (
-                field.wire_type == DELIMITED and field.attribute in found
-            ):
-                raise _Malformed  # protobuf would merge the two, but nothing writes them so
-            elif field.name == "reply_limit":
-                self.reply_limit = raw if depth == 0 else self.reply_limit
-            elif raw != 0 or not field.zero_is_absent:
-                found[field.attribute] = self._value(field, raw, depth)
-            if len(self.deferred) > before:
-                deferred += [(number, array) for array in self.deferred[before:]]
-                del self.deferred[before:]
+        before = len(self.deferred)
+        for data in pieces:
+            at, end = 0, len(data)
+            while at < end:
+                number, wire_type, raw, at = _next_field(data, at)
+                field = message.fields.get(number)
+                if field and field.most:
+                    self._extend(lists.setdefault(field.name, []), field, wire_type, raw, depth)
+                    if len(self.deferred) > before:
+                        deferred += self._take_deferred(number, before)
+                    continue
+                self._count_field()
+                if field is None:
+                    if self._strict:
+                        raise _unknown(message.name, number)
+                elif wire_type != field.wire_type:
+                    raise _Malformed
+                elif field.kind in ("message", "tensor"):
+                    self._count(1, 0)
+                    earlier = latest.get(field.attribute)
+                    if earlier and earlier[0] is field:
+                        earlier[1].append(raw)
+                    else:
+                        latest[field.attribute] = field, [raw]
+                else:
+                    latest[field.attribute] = field, raw
+        found: dict[str, Any] = {}
+        for attribute, (field, raw) in latest.items():
+            if attribute == "reply_limit":
+                if depth == 0:
+                    self.reply_limit = self._value(field, raw, depth)
+            elif not (field.zero_is_absent and _is_zero(field, raw)):
+                found[attribute] = self._value(field, raw, depth)
+                if len(self.deferred) > before:
+                    deferred += self._take_deferred(field.number, before)
         if deferred:  # fields may come in any order
             self.deferred += [array for _, array in sorted(deferred, key=lambda pair: pair[0])]
         if message.make is None:
@@ -166,25 +201,37 @@ class Reader:
                 raise InvalidArgument(f"{name} is missing")
         return message.make(**found)
 
+    def _take_deferred(self, number: int, start: int) -> list[tuple[int, Array]]:
+        taken = [(number, array) for array in self.deferred[start:]]
+        del self.deferred[start:]
+        return taken
+
     def _extend(
         self, entries: list[Any], field: Field, wire_type: int, raw: Any, depth: int
     ) -> None:
-        if wire_type == field.wire_type:
+        if wire_type == field.wire_type != DELIMITED:
+            self._count(0, 1)
             entries.append(self._value(field, raw, depth))
-        elif wire_type == DELIMITED:
+        elif wire_type != DELIMITED:
+            raise _Malformed
+        elif field.wire_type == DELIMITED:
+            self._count_field()
+            self._count(1, 0)
+            entries.append(self._value(field, raw if field.kind == "text" else [raw], depth))
+        else:
+            self._count_field()
             items = _packed(raw, field.wire_type, field.most)
-            self._count(len(items))
+            self._count(0, len(items))
             entries += (
                 items
                 if field.kind == "integer"
                 else [self._value(field, item, depth) for item in items]
             )
-        else:
-            raise _Malformed
         if len(entries) > field.most:
             raise LimitExceeded(f"{field.name} has too many entries; the limit is {field.most}")
 
     def _value(self, field: Field, raw: Any, depth: int) -> Any:
+        """For a message or a tensor, `raw` is the list of its pieces."""
         kind = field.kind
         if kind == "tensor":
             return self._tensor(field, raw)
@@ -193,36 +240,43 @@ class Reader:
         if kind == "real":
             return _DOUBLE.unpack(raw)[0]
         if kind == "enum":
-            if raw not in field.names:
+            if (number := _int32(raw)) not in field.names:
                 raise InvalidArgument(
-                    f"{field.name} is {raw}, which this release of neonrpc does not know"
+                    f"{field.name} is {number}, which this release of neonrpc does not know"
                 )
-            return field.names[raw]
+            return field.names[number]
         if kind == "text":
-            if len(raw) > _MAX_TEXT_BYTES:
-                raise LimitExceeded(
-                    f"{field.name} has {len(raw)} bytes; "
-                    f"the limit on its length is {_MAX_TEXT_BYTES}"
-                )
+            if self._strict:  # a reply may join several names
+                check_text(field.name, len(raw))
             return str(raw, "utf-8")
+        if kind == "uint32":
+            return raw % 2**32
+        if kind == "uint64":
+            return raw % 2**64
         return bool(raw) if kind == "flag" else raw
 
-    def _tensor(self, field: Field, message: memoryview) -> Array:
-        name, code, data, at = field.name, 0, message[:0], 0
+    def _tensor(self, field: Field, pieces: list[memoryview]) -> Array:
+        name, code, data = field.name, 0, pieces[0][:0]
         extents: list[int] = []
-        self._messages += 1
-        while at < len(message):
-            number, wire_type, raw, at = _next_field(message, at)
-            self._count(1)
-            if number == 1 and wire_type == VARINT:
-                code = raw
-            elif number == 2 and wire_type in (VARINT, DELIMITED):
-                extents += _packed(raw, VARINT, MAX_RANK) if wire_type else [raw]
-                check_rank(name, len(extents))
-            elif number == 3 and wire_type == DELIMITED:
-                data = raw
-            elif self._strict:
-                raise _unknown("Tensor", number)
+        for piece in pieces:
+            at, end = 0, len(piece)
+            while at < end:
+                number, wire_type, raw, at = _next_field(piece, at)
+                if number == 2 and wire_type == VARINT:
+                    extents.append(raw)
+                    check_rank(name, len(extents))
+                    continue
+                self._count_field()
+                if number == 1 and wire_type == VARINT:
+                    code = _int32(raw)
+                elif number == 2 and wire_type == DELIMITED:
+                    extents += _packed(raw, VARINT, MAX_RANK)
+                    check_rank(name, len(extents))
+                elif number == 3 and wire_type == DELIMITED:
+                    data = raw
+                elif self._strict:
+                    raise _unknown("Tensor", number)
+        self._count(0, len(extents))
         dtype, shape = DTYPES.get(code), tuple(extents)
         if dtype is None or dtype not in field.dtypes:
             expected = " or ".join(map(str, field.dtypes))

@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 
 from .._contract import graph, layers, operators, requests, results
+from .._contract.parts import MAX_NUMBERS
 from .._contract.tensors import FLOAT32, INT32, UINT8, DType
 from .methods import messages
 
@@ -69,19 +70,18 @@ _ALLOWED_DTYPES = {
     "Gather.indices": (INT32,),
 }
 _MOST_ENTRIES = {
-    "lengths": requests.MAX_LENGTHS,
+    "RunRequest.lengths": requests.MAX_LENGTHS,
     "Graph.nodes": graph.MAX_NODES,
     "Graph.constants": graph.MAX_NODES,
 }
-_USUAL_ENTRIES = 4096
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 _KINDS = {
     FieldDescriptor.TYPE_BOOL: ("flag", VARINT),
     FieldDescriptor.TYPE_ENUM: ("enum", VARINT),
     FieldDescriptor.TYPE_INT64: ("integer", VARINT),
-    FieldDescriptor.TYPE_UINT32: ("integer", VARINT),
-    FieldDescriptor.TYPE_UINT64: ("integer", VARINT),
+    FieldDescriptor.TYPE_UINT32: ("uint32", VARINT),
+    FieldDescriptor.TYPE_UINT64: ("uint64", VARINT),
     FieldDescriptor.TYPE_DOUBLE: ("real", FIXED64),
     FieldDescriptor.TYPE_STRING: ("text", DELIMITED),
     FieldDescriptor.TYPE_BYTES: ("bytes", DELIMITED),
@@ -163,7 +163,7 @@ def _describe_field(owner: Message, described: Any, defaults: dict[str, Any]) ->
         oneof.name if oneof and not oneof.name.startswith("_") else name,
         kind,
         wire_type,
-        repeated and _MOST_ENTRIES.get(path, _MOST_ENTRIES.get(name, _USUAL_ENTRIES)),
+        _MOST_ENTRIES.get(path, MAX_NUMBERS) if repeated else 0,
         not repeated and not oneof,
         defaults.get(name),
         _describe(described.message_type) if kind == "message" else owner,
