@@ -95,6 +95,7 @@ class Model:
         With `lanes`, it carries that many independent sources. Inputs, outputs and state gain a
         leading axis of them; for a GRU or an LSTM it is the batch axis.
         """
+        self._residents.check_not_closed()
         count = options.optional(options.integer, "lanes", lanes)
         if count is not None and count < 1:
             raise refuse("lanes", lanes, "a positive number")

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ._contract import layers
-from ._contract.errors import Unavailable
-from ._contract.requests import Run
+from ._contract.errors import InvalidArgument
+from ._contract.parts import check_model
+from ._contract.requests import Open, Run
 from ._contract.tensors import Shape
-from ._contract.transport import ModelTransport, Settings, Transport
+from ._contract.transport import ModelTransport, Settings, StreamTransport, Transport
 from ._layers.layer import GraphPart, Part
 
 _KEPT_SHAPES = 8
@@ -32,19 +33,38 @@ class Residents:
         self.is_open = any(isinstance(part, GraphPart) and not part.fixed for part in parts)
         self.only = None if self.is_open else self._load((), 0)
 
+    def check_not_closed(self) -> None:
+        if self._closed:
+            raise InvalidArgument("the model is closed; load it again to use it")
+
     def for_shapes(self, shapes: tuple[Shape, ...], lanes: int = 0) -> ModelTransport:
         """The shapes are those of one lane."""
+        if (only := self.only) and not lanes:
+            return only
+        with self._lock:
+            self.check_not_closed()
+            return self._kept(shapes, lanes)
+
+    def open_stream(self, shapes: tuple[Shape, ...], lanes: int, request: Open) -> StreamTransport:
+        """A stream may meet new shapes after its model's close."""
+        with self._lock:
+            is_kept = not self._closed
+            resident = self._kept(shapes, lanes) if is_kept else self._load(shapes, lanes)
+        try:
+            return resident.open_stream(self._settings, request)
+        finally:
+            if not is_kept:
+                resident.close(self._settings)
+
+    def _kept(self, shapes: tuple[Shape, ...], lanes: int) -> ModelTransport:
         if self.only and not lanes:
             return self.only
-        with self._lock:
-            if self._closed:
-                raise Unavailable("the model is closed")
-            key = shapes * self.is_open, lanes
-            resident = self._recent.pop(key) if key in self._recent else self._load(*key)
-            self._recent[key] = resident
-            if len(self._recent) > _KEPT_SHAPES:
-                self._recent.pop(next(iter(self._recent))).close(self._settings)
-            return resident
+        key = shapes if self.is_open else (), lanes
+        resident = self._recent.pop(key) if key in self._recent else self._load(*key)
+        self._recent[key] = resident
+        if len(self._recent) > _KEPT_SHAPES:
+            self._recent.pop(next(iter(self._recent))).close(self._settings)
+        return resident
 
     def _load(self, shapes: Sequence[Shape], lanes: int) -> ModelTransport:
         described: list[layers.Layer] = []
@@ -54,6 +74,7 @@ class Residents:
             else:
                 described.append(part)
         model = layers.Model(tuple(described), lanes, self._precision)
+        check_model(model)
         return self._transport.load(self._settings, model, self._name)
 
     def _after(self, before: Sequence[layers.Layer], shapes: Sequence[Shape]) -> Sequence[Shape]:

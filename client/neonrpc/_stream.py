@@ -1,5 +1,6 @@
 """Streams, whose state stays on the device."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,10 +10,11 @@ import numpy as np
 
 from . import _options as options
 from ._contract.errors import InvalidArgument, StateLost, refuse
+from ._contract.parts import check_parts
 from ._contract.requests import Feed, Open, ReadState, Reset
 from ._contract.tensors import Array, Shape
 from ._contract.transport import PipelinedStream, Settings, StreamTransport
-from ._pipeline import Pipeline, Posted, Prepared
+from ._pipeline import FORKED, Pipeline, Posted, Prepared
 from ._ports import Inputs, Ports
 from ._residents import Residents
 from ._state import StateLayout
@@ -41,7 +43,9 @@ class Stream:
         )
         self._is_recurrent, self._lanes = is_recurrent, lanes
         self._lock = threading.Lock()
-        self._closed = False
+        self._why_ended = ""
+        self._process = os.getpid()
+        self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         self._finalize: Callable[[], object] = lambda: None
         # A graph with open shapes waits for its first frame, and holds its state here until then.
         self._transport: StreamTransport | None = None
@@ -69,6 +73,7 @@ class Stream:
         """Step through any iterable with up to `window` steps in flight; results come in order.
 
         If you stop early, the state is that after all the frames that were taken from the iterable.
+        The stream's next use waits for a frame that was still to come, or raises StateLost.
         """
         pipeline = self._pipeline(frames, window)
         return (
@@ -78,9 +83,9 @@ class Stream:
     @property
     def state(self) -> Any:
         """A copy of the current state."""
+        self._catch_up()
         if self._transport:
             return self._layout.nest(self._transport.send(self._settings, ReadState()))
-        self._check_not_closed()
         if self._layout.arrays and (self._waiting[1:] or not self._waiting[0].state):
             raise InvalidArgument(
                 "the state has no shape until the first frame; give shapes= to from_onnx"
@@ -90,19 +95,20 @@ class Stream:
     def reset(self, state: Any = None, *, lanes: Sequence[int] | None = None) -> None:
         """Start again from `state`, or from the initial one. `lanes` resets only those."""
         arrays, chosen = self._layout.flatten(state), self._chosen(lanes)
-        if lanes is not None and not chosen:
+        self._catch_up()
+        if chosen:
+            check_parts(Reset(arrays, chosen))
+        elif lanes is not None:
             return
         if self._transport:
             self._transport.send(self._settings, Reset(arrays, chosen))
             return
-        self._check_not_closed()
         copies = tuple(array.copy() for array in arrays)
         self._waiting = [*self._waiting, Reset(copies, chosen)] if chosen else [Reset(copies)]
 
     def close(self) -> None:
         """Free the state on the device."""
-        self._closed = True
-        self._finalize()
+        self._end("the stream is closed")
 
     def __enter__(self) -> "Stream":
         return self
@@ -110,9 +116,26 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _check_not_closed(self) -> None:
-        if self._closed:
-            raise StateLost("the stream is closed")
+    def _end(self, why: str) -> None:
+        self._why_ended = self._why_ended or why
+        self._finalize()
+
+    def _lose(self, why: str) -> None:
+        self._end(f"the stream has lost its state: {why}")
+
+    def _check_not_ended(self) -> None:
+        if self._why_ended:
+            raise StateLost(self._why_ended)
+
+    def _catch_up(self) -> None:
+        """Comes before each use, so that the state is what the caller has been promised."""
+        if self._residents.is_pipelined:  # a child's copy of a local stream is its own
+            if self._process != os.getpid():
+                raise StateLost(FORKED)
+            if self._pipelines and not self._why_ended:
+                for pipeline in [each for each in self._pipelines if each.stopped]:
+                    pipeline.finish()
+        self._check_not_ended()
 
     def _chosen(self, lanes: Any) -> tuple[int, ...]:
         if lanes is None:
@@ -133,11 +156,13 @@ class Stream:
     def _pipeline(self, frames: Iterable[Inputs], window: int) -> Pipeline:
         if not 1 <= (size := options.integer("window", window)) <= _WIDEST_WINDOW:
             raise refuse("window", window, f"1 to {_WIDEST_WINDOW} steps")
-        if isinstance(frames, Mapping) or not hasattr(frames, "__iter__") | hasattr(
-            frames, "__getitem__"
-        ):
+        is_iterable = hasattr(frames, "__iter__") or hasattr(frames, "__getitem__")
+        if isinstance(frames, Mapping) or not is_iterable:
             raise refuse("frames", type(frames), "an iterable of frames")
-        return Pipeline(frames, size, self._prepare)
+        self._catch_up()
+        pipeline = Pipeline(frames, size, self._prepare, self._lose)
+        self._pipelines.add(pipeline)
+        return pipeline
 
     def _prepare(self, frame: Inputs) -> Prepared:
         inputs = self._ports.read("frame", frame)
@@ -153,11 +178,12 @@ class Stream:
                 except InvalidArgument as error:
                     raise self._as_a_step(error, inputs) from None
 
-            return Posted(result, transport.lose)
+            return result
 
         return Prepared([x.shape for x in inputs], post)
 
     def _feed(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        self._catch_up()
         transport = self._transport
         if transport is None or self._residents.is_open:
             transport = self._transport_for(inputs)
@@ -165,20 +191,19 @@ class Stream:
 
     def _transport_for(self, inputs: Sequence[Array]) -> StreamTransport:
         """Frames of a new shape move the state to the graph for that shape, if it fits there."""
-        lead = (1,) * self._is_recurrent
-        shapes = (
-            tuple(lead + x.shape[1 + bool(self._lanes) :] for x in inputs) * self._residents.is_open
-        )
+        shapes: tuple[Shape, ...] = ()
+        if self._residents.is_open:
+            lead, first_axis = (1,) if self._is_recurrent else (), 2 if self._lanes else 1
+            shapes = tuple(lead + x.shape[first_axis:] for x in inputs)
         with self._lock:
+            self._check_not_ended()
             old = self._transport
             if old and shapes == self._shapes:
                 return old
-            self._check_not_closed()
             start, *resets = (
                 [Reset(tuple(old.send(self._settings, ReadState())))] if old else self._waiting
             )
-            resident = self._residents.for_shapes(shapes, self._lanes)
-            new = resident.open_stream(self._settings, Open(start.state))
+            new = self._residents.open_stream(shapes, self._lanes, Open(start.state))
             self._finalize()
             self._finalize = weakref.finalize(self, new.close)
             self._transport, self._shapes, self._waiting = new, shapes, []

@@ -6,6 +6,7 @@ written once. Cancelling a task cancels its call on the server.
 
 import asyncio
 import inspect
+import os
 import sys
 import time
 import weakref
@@ -32,7 +33,7 @@ from ._contract.tensors import Array
 from ._contract.transport import Cancellation
 from ._kernels import Kernels
 from ._layers.layer import Layer
-from ._pipeline import Pipeline
+from ._pipeline import FORKED, Pipeline
 from ._ports import Inputs
 from ._report import Report
 
@@ -47,18 +48,26 @@ class _Pools:
     """What a device shares with those made by its `with_options`."""
 
     def __init__(self) -> None:
-        self.calls = ThreadPoolExecutor(_CALLS_AT_ONCE, "neonrpc-aio")
-        # A step never queues behind calls. Threads start only as they are needed.
-        self.streams = ThreadPoolExecutor(_STEPS_AT_ONCE, "neonrpc-aio-stream")
         self.timings: weakref.WeakKeyDictionary[Any, Timing] = weakref.WeakKeyDictionary()
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._calls = ThreadPoolExecutor(_CALLS_AT_ONCE, "neonrpc-aio")
+        # A step never queues behind calls. Threads start only as they are needed.
+        self._streams = ThreadPoolExecutor(_STEPS_AT_ONCE, "neonrpc-aio-stream")
+
+    def threads(self, for_streams: bool) -> ThreadPoolExecutor:
+        if self._process != os.getpid():  # a forked child has none of its parent's threads
+            self._start()
+        return self._streams if for_streams else self._calls
 
 
 class _Runner:
     """Runs blocking calls in a pool of threads. Time in its queue counts towards their timeout."""
 
     def __init__(self, device: _device.Device, pools: _Pools, for_streams: bool = False) -> None:
-        self._device, self.pools = device, pools
-        self._threads = pools.streams if for_streams else pools.calls
+        self._device, self.pools, self._for_streams = device, pools, for_streams
 
     def for_streams(self) -> "_Runner":
         return _Runner(self._device, self.pools, for_streams=True)
@@ -76,7 +85,7 @@ class _Runner:
                 thread.cancellation, thread.waited = None, 0.0
 
         try:
-            job = self._threads.submit(run)
+            job = self.pools.threads(self._for_streams).submit(run)
         except RuntimeError:
             raise Unavailable("the device is closed") from None
         pending = asyncio.wrap_future(job)
@@ -98,16 +107,17 @@ class _Runner:
 
 
 def _blocking(
-    frames: AsyncIterator[Any], loop: asyncio.AbstractEventLoop, pulls: list[Future[Any]]
+    frames: AsyncIterator[Any], loop: asyncio.AbstractEventLoop, pulls: set[Future[Any]]
 ) -> Iterator[Any]:
-    """For another thread. `pulls` holds the latest wait for a frame."""
+    """For another thread. `pulls` holds the wait for a frame, while it lasts."""
 
     async def pull() -> Any:
         return await anext(frames, _END)
 
     while True:
-        pulls[:] = [asyncio.run_coroutine_threadsafe(pull(), loop)]
-        if (frame := pulls[0].result()) is _END:
+        pulls.add(waiting := asyncio.run_coroutine_threadsafe(pull(), loop))
+        waiting.add_done_callback(pulls.discard)
+        if (frame := waiting.result()) is _END:
             return
         yield frame
 
@@ -129,7 +139,8 @@ class Stream:
         self._open_stream = open_stream
         self._stream: _stream.Stream | None = None
         self._closed = False
-        self._pipelines: set[Pipeline] = set()
+        self._process = os.getpid()
+        self._pulls: set[Future[Any]] = set()
         self._turn = asyncio.Lock()  # keeps gathered steps in the order that they were started
 
     async def step(self, frame: Inputs) -> Any:
@@ -156,7 +167,8 @@ class Stream:
 
     async def close(self) -> None:
         self._closed = True
-        if self._stream is not None:
+        if self._stream is not None and self._process == os.getpid():
+            self._release_sources()
             await asyncio.to_thread(self._stream.close)
 
     async def __aenter__(self) -> "Stream":
@@ -172,12 +184,10 @@ class Stream:
     async def _map(
         self, frames: Any, window: int, pipelines: list[Pipeline]
     ) -> AsyncGenerator[Any, None]:
-        pulls: list[Future[Any]] = []
         if isinstance(frames, AsyncIterable):
-            frames = _blocking(aiter(frames), asyncio.get_running_loop(), pulls)
+            frames = _blocking(aiter(frames), asyncio.get_running_loop(), self._pulls)
         pipeline = await self._use(lambda stream: stream._pipeline(frames, window))
         pipelines.append(pipeline)
-        self._pipelines.add(pipeline)
         results = pipeline.results()
         try:
             while (result := await self._run(next, results, _END)) is not _END:
@@ -188,23 +198,31 @@ class Stream:
         finally:
             pipeline.stop()
             await asyncio.to_thread(pipeline.close)
-            self._pipelines.discard(pipeline)
-            for pull in pulls:
-                pull.cancel()
+            if self._closed or pipeline.has_failed:
+                self._release_sources()
+
+    def _release_sources(self) -> None:
+        """Stops waiting for frames that will not be stepped."""
+        for pull in self._pulls.copy():
+            pull.cancel()
 
     async def _use(self, action: Callable[[_stream.Stream], _T]) -> _T:
+        if self._process != os.getpid():
+            raise StateLost(FORKED)
         async with self._turn:
             if self._closed:
                 raise StateLost("the stream is closed, or a step on it was cancelled")
             if self._stream is None:
                 self._stream = await self._run(self._open_stream)
             try:
-                for pipeline in [each for each in self._pipelines if each.stopped]:
-                    await asyncio.to_thread(pipeline.close)
                 return await self._run(action, self._stream)
             except asyncio.CancelledError:
                 # Nobody can tell whether the step was taken.
                 self._closed, self._stream = True, None
+                self._release_sources()
+                raise
+            except StateLost:
+                self._release_sources()
                 raise
 
 
@@ -262,8 +280,8 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
 
     async def close(self) -> None:
         await asyncio.to_thread(self._device.close)
-        for threads in (self._run.pools.calls, self._run.pools.streams):
-            threads.shutdown(wait=False)
+        for for_streams in (False, True):
+            self._run.pools.threads(for_streams).shutdown(wait=False)
 
     async def __aenter__(self) -> "Device":
         return self

@@ -45,6 +45,18 @@ def test_calls_models_and_streams(server, remote, random):
     asyncio.run(main())
 
 
+def test_a_closed_model_says_so(server):
+    async def main():
+        async with neonrpc.aio.connect(server.address) as device:
+            model = await device.load(neonrpc.Softmax())
+            await model.close()
+            for use in (model([1]), model.bench([1]), model.stream()):
+                with pytest.raises(neonrpc.InvalidArgument, match="the model is closed"):
+                    await use
+
+    asyncio.run(main())
+
+
 def test_cancelling_a_task_stops_the_work(random):
     layer, x = slow_layer(random)
 

@@ -9,9 +9,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import forking
 import neonrpc
 from neonrpc import _options
 from neonrpc._wire.methods import messages
+from onnx_models import make_model, node
 from servers import Server, free_port
 from slow import slow_layer
 
@@ -135,6 +137,18 @@ def test_a_closed_device_says_so(server):
             device.exp(1)
 
 
+@pytest.mark.parametrize("extent", [2, "open"])
+def test_a_closed_model_says_so_and_its_streams_carry_on(device, extent):
+    graph = neonrpc.Graph.from_onnx(make_model([node("Neg", ["x"], ["y"])], {"x": [extent]}))
+    with device.load(graph) as model:
+        stream = model.stream()
+    for use in (lambda: model([1, 2]), lambda: model.bench([1, 2]), model.stream):
+        with pytest.raises(neonrpc.InvalidArgument, match="the model is closed"):
+            use()
+    with stream:
+        assert stream.step([1, 2]).tolist() == [-1, -2]
+
+
 @pytest.mark.parametrize("where", ["local", "remote"])
 def test_a_step_that_times_out_ends_its_stream(where, remote, random):
     layer, x = slow_layer(random)
@@ -144,6 +158,11 @@ def test_a_step_that_times_out_ends_its_stream(where, remote, random):
             stream.feed(x)
         with pytest.raises(neonrpc.StateLost):
             stream.step(x[0])
+
+
+def test_a_forked_child_makes_calls_and_leaves_its_parents_streams_alone(server):
+    command = [sys.executable, forking.__file__, server.address]
+    assert subprocess.check_output(command, text=True, timeout=200) == "the parent went on\n"
 
 
 def test_the_package_can_be_mocked():

@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_the_window_is_filled_and_not_passed(server, remote, random):
 
 
 def test_a_result_does_not_wait_for_the_next_frame(model, random):
-    source, expected = queue.SimpleQueue(), model(np.ones((4, 4)))[0]
+    source, expected = queue.SimpleQueue(), model(np.ones((5, 4)))[0]
     source.put(np.ones(4))
     with model.stream() as stream:
         for index, y in enumerate(stream.map(iter(lambda: source.get(timeout=20).tolist(), None))):
@@ -57,8 +58,88 @@ def test_a_result_does_not_wait_for_the_next_frame(model, random):
             if index == 2:
                 break
             source.put(np.ones(4))
-        source.put(np.zeros(4))  # too late to be stepped
-        assert_same_bits(stream.step(np.ones(4)), expected[3])
+        source.put(np.ones(4))
+        y = stream.step(np.ones(4))
+        assert_same_bits(y, expected[4 if source.empty() else 3])
+
+
+def sleepy(frames, taken):
+    for frame in frames:
+        time.sleep(0.4)
+        taken.append(frame)
+        yield frame
+
+
+@pytest.mark.parametrize("pause", [0, 0.6])
+@pytest.mark.parametrize("use", ["state", "step", "map", "reset"])
+def test_a_frame_that_was_being_waited_for_is_stepped(model, random, use, pause):
+    frames, last, taken = random(5, 4), random(4), []
+    with model.stream() as stream:
+        for _ in stream.map(sleepy(frames, taken)):
+            break
+        time.sleep(pause)
+        if use == "step":
+            stream.step(last)
+        elif use == "map":
+            list(stream.map([last]))
+        elif use == "reset":
+            stream.reset()
+            stream.step(last)
+        state = stream.state
+        time.sleep(0.5)
+        stepped = {"state": taken, "reset": [last]}.get(use, [*taken, last])
+        for got in (state, stream.state):
+            assert_same_bits(got, model(np.stack(stepped))[1])
+
+
+def test_a_frame_that_never_comes_loses_the_stream(remote, random):
+    source = queue.SimpleQueue()
+    source.put([1] * 4)
+    with remote.load(random.gru(4, 5)).stream() as stream:
+        for _ in stream.map(iter(source.get, None)):
+            time.sleep(0.2)
+            break
+        for use in (lambda: stream.state, stream.reset, lambda: stream.step(random(4))):
+            with pytest.raises(neonrpc.StateLost, match="waited for a frame"):
+                use()
+        source.put(None)
+
+
+@pytest.mark.parametrize("bad", [np.ones(7), "text"])
+def test_a_refusal_that_the_caller_never_saw_loses_the_stream(remote, random, bad):
+    taken = []
+    with remote.load(random.gru(4, 5)).stream() as stream:
+        for _ in stream.map(counting([random(4), bad, random(4)], taken)):
+            wait_for(lambda: len(taken) > 1)
+            break
+        with pytest.raises(neonrpc.StateLost, match="a frame that failed"):
+            stream.step(random(4))
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_asyncio_steps_a_frame_that_was_being_waited_for(server, random, is_awaited):
+    layer, frames, taken = random.gru(4, 5), random(5, 4), []
+
+    async def awaited():
+        for frame in frames:
+            taken.append(frame)
+            await asyncio.sleep(0.4)
+            yield frame
+
+    async def use():
+        async with (
+            neonrpc.aio.connect(server.address) as device,
+            (await device.load(layer)).stream() as stream,
+        ):
+            async for _ in stream.map(awaited() if is_awaited else sleepy(frames, taken)):
+                break
+            state = await stream.state
+            await asyncio.sleep(0.5)
+            return state
+
+    state = asyncio.run(use())
+    assert len(taken) == 2
+    assert_same_bits(state, neonrpc.local().load(layer)(np.stack(taken))[1])
 
 
 def test_abandoning_leaves_the_state_after_the_frames_taken(model, random):

@@ -60,8 +60,6 @@ class PipelinedStream(StreamTransport, Protocol):
     def post(self, settings: Settings, request: StreamStep) -> Callable[[], Sequence[Array]]:
         """Sends at once, and gives a function that waits for the reply."""
 
-    def lose(self, why: str) -> None: ...
-
 
 class ModelTransport(Protocol):
     """It names its own model in each request."""

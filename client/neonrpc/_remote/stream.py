@@ -84,7 +84,7 @@ class RemoteStream:
             self._outbox.put(_frames(opening, copy=False))
             check_opened(self._read(settings))
         except BaseException:
-            self.lose("it did not open")
+            self._lose("it did not open")
             if self._timed_out:
                 raise connection.too_slow(settings) from None
             raise
@@ -97,7 +97,7 @@ class RemoteStream:
 
     def close(self) -> None:
         if self._process == os.getpid():  # a forked child's copy is still its parent's stream
-            self.lose("it was closed")
+            self._lose("it was closed")
 
     def _post(self, request: StreamStep, copy: bool) -> _Ticket:
         ticket, frames = _Ticket(time.perf_counter()), _frames(request, copy)
@@ -116,7 +116,7 @@ class RemoteStream:
                         oldest = self._unanswered.popleft()
                         oldest.outcome = self._next_outcome(settings)
         except BaseException:
-            self.lose("a step was interrupted")
+            self._lose("a step was interrupted")
             raise
         if isinstance(ticket.outcome, Error):
             raise ticket.outcome
@@ -134,14 +134,14 @@ class RemoteStream:
         except _REFUSALS as refusal:
             return refusal
         except Error as error:
-            self.lose("a step was interrupted")
+            self._lose("a step was interrupted")
             return error
         except grpc.RpcError as failure:
             if self._timed_out:
-                self.lose("a step timed out")
+                self._lose("a step timed out")
                 return self._connection.too_slow(settings)
             details = self._link.why_closed or self._call.details() or type(failure).__name__
-            self.lose(f"the server stopped, went away or found it idle for too long [{details}]")
+            self._lose(f"the server stopped, went away or found it idle for too long [{details}]")
             return self._lost()
 
     def _read(self, settings: Settings) -> Result:
@@ -164,7 +164,7 @@ class RemoteStream:
             if self._ended.wait(wait):
                 return
 
-    def lose(self, why: str) -> None:
+    def _lose(self, why: str) -> None:
         if not self._ended.is_set():
             self._why_lost = why
             self._ended.set()
