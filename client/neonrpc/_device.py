@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from . import _options as options
+from ._arguments import options
 from ._contract.errors import refuse
 from ._contract.requests import Kernel
 from ._contract.results import Info, Timing

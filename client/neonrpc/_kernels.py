@@ -6,12 +6,12 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
-from . import _options as options
+from ._arguments import options
+from ._arguments.tensors import as_optional_tensor, as_tensor
 from ._contract import requests
 from ._contract.layers import Named
 from ._contract.parts import check_parts
 from ._contract.requests import Elementwise, Kernel
-from ._tensors import as_optional_tensor, as_tensor
 
 _SURELY_FEW_CHARACTERS = 1024  # an expression and names this short in all need no check
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from . import _options as options
+from ._arguments import options
+from ._arguments.tensors import as_tensor
 from ._contract.errors import LimitExceeded, refuse
 from ._contract.layers import PRECISIONS, Recurrent
 from ._contract.requests import MAX_LENGTHS, MAX_NAME, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
 from ._layers.layer import GraphPart, Layer
-from ._ports import Inputs, Ports
 from ._report import Report, make_report
-from ._residents import Residents
-from ._state import StateLayout
+from ._runtime.ports import Inputs, Ports
+from ._runtime.residents import Residents
+from ._runtime.state import StateLayout
 from ._stream import Stream
-from ._tensors import as_tensor
 
 
 def _name(layer: Layer, given: object) -> str:

@@ -8,16 +8,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from . import _options as options
+from ._arguments import options
 from ._contract.errors import InvalidArgument, StateLost, refuse
 from ._contract.parts import check_parts
 from ._contract.requests import Feed, Open, ReadState, Reset
 from ._contract.tensors import Array, Shape
 from ._contract.transport import PipelinedStream, Settings, StreamTransport
-from ._pipeline import FORKED, Pipeline, Posted, Prepared
-from ._ports import Inputs, Ports
-from ._residents import Residents
-from ._state import StateLayout
+from ._runtime.pipeline import FORKED, Pipeline, Posted, Prepared
+from ._runtime.ports import Inputs, Ports
+from ._runtime.residents import Residents
+from ._runtime.state import StateLayout
 
 _WIDEST_WINDOW = 1024
 

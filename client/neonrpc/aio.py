@@ -33,9 +33,9 @@ from ._contract.tensors import Array
 from ._contract.transport import Cancellation
 from ._kernels import Kernels
 from ._layers.layer import Layer
-from ._pipeline import FORKED, Pipeline
-from ._ports import Inputs
 from ._report import Report
+from ._runtime.pipeline import FORKED, Pipeline
+from ._runtime.ports import Inputs
 
 __all__ = ["Device", "Model", "Stream", "connect"]
 

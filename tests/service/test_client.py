@@ -11,7 +11,7 @@ import pytest
 
 import forking
 import neonrpc
-from neonrpc import _options
+from neonrpc._arguments import options
 from neonrpc._wire.methods import messages
 from onnx_models import make_model, node
 from servers import Server, free_port
@@ -27,12 +27,12 @@ def test_the_public_surface():
 @pytest.mark.parametrize(
     ("choices", "enum"),
     [
-        (_options.ACTIVATIONS, messages.Activation),
-        (_options.IMAGE_LAYOUTS, messages.ImageLayout),
-        (_options.MODES, messages.Resize.Mode),
-        (_options.LIBRARIES, messages.Resize.Like),
-        (_options.COORDINATES, messages.Resize.Coordinates),
-        (_options.ROUNDINGS, messages.Resize.Rounding),
+        (options.ACTIVATIONS, messages.Activation),
+        (options.IMAGE_LAYOUTS, messages.ImageLayout),
+        (options.MODES, messages.Resize.Mode),
+        (options.LIBRARIES, messages.Resize.Like),
+        (options.COORDINATES, messages.Resize.Coordinates),
+        (options.ROUNDINGS, messages.Resize.Rounding),
     ],
 )
 def test_choices_are_those_of_the_proto(choices, enum):

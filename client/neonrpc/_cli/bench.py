@@ -19,7 +19,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from .. import _options
+from .._arguments.options import choice
 from .._bench.cases import SWEEPS, Case, Cases, default_suite
 from .._bench.compare import comparison, load_report
 from .._contract.errors import InvalidArgument
@@ -67,7 +67,7 @@ def _cases(options: argparse.Namespace, max_tensor_bytes: int) -> list[Case]:
     makers = [Cases(batch, steps, max_tensor_bytes) for batch, steps in shapes]
     path = Path(options.kernel)
     if not path.suffix:
-        kernel = _options.choice("KERNEL", options.kernel, list(SWEEPS))
+        kernel = choice("KERNEL", options.kernel, list(SWEEPS))
         sizes = _listed(options.sizes) or SWEEPS[kernel]
         return [maker.named(kernel, size) for size, maker in product(sizes, makers)]
     if options.sizes:

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._arguments.options import choice
 from .._contract.errors import InvalidArgument
 from .._contract.layers import PRECISIONS
 from .._contract.tensors import Array, Shape, wrong_shape
 from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
-from .._options import choice
 from .files import read_array
 from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
 

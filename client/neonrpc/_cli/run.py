@@ -25,10 +25,10 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments.options import choice
 from .._contract.errors import InvalidArgument
 from .._display import duration
 from .._kernels import Kernels
-from .._options import choice
 from .files import is_image, read_array, write_array
 from .model_file import is_model_file
 from .model_flags import add_model_flags, refuse_model_flags

@@ -13,7 +13,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import _options
+from .._arguments.options import choice
 from .._contract.errors import refuse
 from .._contract.sizes import parse_budget, parse_tensor_limit
 from .._extras import import_server
@@ -40,11 +40,11 @@ def _count(name: str, text: str) -> int:
 
 
 def _switch(name: str, text: str) -> bool:
-    return _options.choice(name, text, _YES + _NO) in _YES
+    return choice(name, text, _YES + _NO) in _YES
 
 
 def _level(name: str, text: str) -> str:
-    return _options.choice(name, text, ("debug", "info", "warning", "error"))
+    return choice(name, text, ("debug", "info", "warning", "error"))
 
 
 def _text(name: str, text: str) -> str:

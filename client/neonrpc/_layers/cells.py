@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _options as options
+from .._arguments import options
+from .._arguments.tensors import as_tensor, optional_snapshot
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Cell, Recurrent
 from .._contract.operators import Curve
 from .._contract.tensors import Array
-from .._tensors import as_tensor, optional_snapshot
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _options as options
+from .._arguments import options
+from .._arguments.tensors import as_tensor, optional_snapshot, snapshot
 from .._contract import layers, operators
 from .._contract.errors import refuse
 from .._contract.tensors import Shape
-from .._tensors import as_tensor, optional_snapshot, snapshot
 from .layer import Layer
 from .torch_import import TorchWeights
 

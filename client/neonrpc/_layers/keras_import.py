@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .. import _options as options
+from .._arguments import options
+from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument
 from .._contract.layers import Recurrent
 from .._contract.operators import Curve
 from .._contract.tensors import Array
-from .._tensors import as_tensor
 from .cells import GRU_FAMILY, Family, describe, make_cell
 
 # As Keras 3 defines them. Keras 2's hard sigmoid was steeper.

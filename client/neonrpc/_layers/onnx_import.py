@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Recurrent
 from .._contract.tensors import Array
 from .._onnx.cells import Cells, FoundCell
 from .._onnx.lower.recurrent import curves_of, direction_of
 from .._onnx.node import Node
-from .._tensors import as_tensor
 from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 
 _WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}

@@ -5,12 +5,12 @@ from typing import Any, ClassVar, TypeVar
 
 from numpy.typing import ArrayLike
 
-from .. import _options as options
+from .._arguments import options
+from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument
 from .._contract.layers import Recurrent
 from .._contract.operators import Curve
 from .._extras import import_extra
-from .._tensors import as_tensor
 from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 from .keras_import import read_keras
 from .layer import Layer

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _options as options
+from .._arguments import options
+from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Recurrent
 from .._contract.tensors import Array
-from .._tensors import as_tensor
 from .cells import LSTM_FAMILY, Family, describe, make_cell
 from .torch_parts import join_parts
 

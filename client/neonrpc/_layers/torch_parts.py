@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument
 from .._contract.tensors import Array
-from .._tensors import as_tensor
 
 
 def _weight_norm(gain: Array, direction: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
-from .. import _options as options
+from .._arguments import options
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.tensors import FLOAT32, Array, DType, Shape, check_shape, wrong_shape
 from .file import OnnxFile

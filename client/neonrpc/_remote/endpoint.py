@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import grpc
 
-from .. import _options as options
+from .._arguments import options
 from .._contract.errors import InvalidArgument, Unavailable, refuse
 from .._wire.address import Address, parse_address
 from .._wire.credentials import CLIENT, CertificateFolder, clean_token

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._arguments.tensors import as_tensor
 from .._contract.tensors import FLOAT32, UINT8, Array
-from .._tensors import as_tensor
 
 if TYPE_CHECKING:
     from .._onnx.ports import Port

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import _options as options
+from ..._arguments import options
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import MatMul, Resample, Resize
 from ..._contract.tensors import FLOAT32, Array, resolve_axis

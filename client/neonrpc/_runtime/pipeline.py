@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
-from ._contract.errors import Error, StateLost
+from .._contract.errors import Error, StateLost
 
 LATE_FRAME_SECONDS = 2
 FORKED = "the stream belongs to the process that opened it; a forked child must open its own"

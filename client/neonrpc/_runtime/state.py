@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ._contract.errors import InvalidArgument, refuse
-from ._contract.layers import Recurrent
-from ._contract.tensors import Array
-from ._layers.layer import GraphPart, Layer, Sequential
-from ._tensors import as_tensor
+from .._arguments.tensors import as_tensor
+from .._contract.errors import InvalidArgument, refuse
+from .._contract.layers import Recurrent
+from .._contract.tensors import Array
+from .._layers.layer import GraphPart, Layer, Sequential
 
 _INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
 

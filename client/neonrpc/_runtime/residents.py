@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._contract import layers
-from ._contract.errors import InvalidArgument
-from ._contract.parts import check_model
-from ._contract.requests import Open, Run
-from ._contract.tensors import Shape
-from ._contract.transport import ModelTransport, Settings, StreamTransport, Transport
-from ._layers.layer import GraphPart, Part
+from .._contract import layers
+from .._contract.errors import InvalidArgument
+from .._contract.parts import check_model
+from .._contract.requests import Open, Run
+from .._contract.tensors import Shape
+from .._contract.transport import ModelTransport, Settings, StreamTransport, Transport
+from .._layers.layer import GraphPart, Part
 
 _KEPT_SHAPES = 8
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ._contract.errors import InvalidArgument, LimitExceeded
-from ._contract.tensors import FLOAT32, MAX_RANK, UINT8, Array, check_rank
+from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.tensors import FLOAT32, MAX_RANK, UINT8, Array, check_rank
 
 _ndarray = np.ndarray
 

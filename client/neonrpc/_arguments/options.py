@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._contract.errors import LimitExceeded, refuse
-from ._contract.operators import Resize
+from .._contract.errors import LimitExceeded, refuse
+from .._contract.operators import Resize
 
 T = TypeVar("T")
 

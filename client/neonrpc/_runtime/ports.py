@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._contract.errors import InvalidArgument
-from ._contract.tensors import UINT8, Array
-from ._layers.layer import GraphPart, Layer
-from ._tensors import as_tensor
+from .._arguments.tensors import as_tensor
+from .._contract.errors import InvalidArgument
+from .._contract.tensors import UINT8, Array
+from .._layers.layer import GraphPart, Layer
 
 Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 

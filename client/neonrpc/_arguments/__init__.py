@@ -1,0 +1,1 @@
+"""Reads what callers pass into the plain values and arrays that travel."""

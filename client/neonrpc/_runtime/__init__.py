@@ -1,0 +1,1 @@
+"""What a Model and its Streams keep and do on the client."""
