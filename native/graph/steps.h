@@ -44,6 +44,7 @@ SharedStep direct_conv_step(const Convolution& conv, Precision precision);
 SharedStep depthwise_conv_step(const Convolution& conv);
 SharedStep planar_conv_step(const Convolution& conv);
 SharedStep planar_depthwise_conv_step(const Convolution& conv);
+// x, weights, [bias], [residual], the transformed weights, out
 SharedStep winograd_conv_step(const Convolution& conv, size_t tile, size_t threads);
 // x, the first's weights, [its bias], the second's weights, [its bias], [residual], out
 SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise,

@@ -62,14 +62,16 @@ struct SeparableConv {
 };
 
 // 3x3 at stride 1, by F(tile x tile, 3x3). x may have 1 as its `pixel` stride in place of its
-// `channel` stride. The weights are a packed matrix for each position, and the bias is padded to
-// whole panels.
+// `channel` stride. The operands' weights are a DirectConv's, and `transformed` is a packed matrix
+// for each position. The bias is padded to whole panels.
 struct WinogradConv : Convolution {
   size_t tile;
 
   Matrix weights(const float* data = nullptr) const;
+  Matrix direct_weights() const;
   ScratchSize scratch_size(size_t threads) const;
-  void run(const Context& context, const ConvOperands& operands, Scratch scratch) const;
+  void run(const Context& context, const ConvOperands& operands, const float* transformed,
+           Scratch scratch) const;
 };
 
 // From a DirectConv's weights to a WinogradConv's.

@@ -81,12 +81,13 @@ void multiply_down(Tiles& tiles, size_t rows, size_t columns) {
 // A tile's rows of x stay in the first-level cache.
 size_t depth_block() { return processor.first_cache / (8 * sizeof(float)); }
 
-void multiply_block(const Product& product, const Matrix& weights, size_t row, size_t rows,
-                    size_t column, size_t columns) {
+void multiply_block(const Context& context, const Product& product, const Matrix& weights,
+                    size_t row, size_t rows, size_t column, size_t columns) {
   const Rows<float> out{product.out[row] + column, product.out.stride};
   const bool halves = weights.precision == Precision::kFloat16;
   size_t k = 0;
   do {
+    if (k > 0) context.stop_if_cancelled();
     const size_t depth = std::min(depth_block(), weights.depth - k);
     const bool last = k + depth == weights.depth;
     Tiles tiles{1,
@@ -181,7 +182,7 @@ void multiply(const Context& context, const Product& product, const Matrix& weig
   const size_t block_floats =
       std::min<size_t>(processor.second_cache / 2, 128 << 10) / sizeof(float);
   if (rows <= kRowBlock && threads == 1 && weights.floats() <= block_floats) {
-    return multiply_block(product, weights, 0, rows, 0, columns);
+    return multiply_block(context, product, weights, 0, rows, 0, columns);
   }
   const size_t depth = std::clamp<size_t>(weights.depth, 32, depth_block());
   const size_t width = round_up(divide_up(block_floats, depth), kMostPanels * kPanel);
@@ -192,7 +193,7 @@ void multiply(const Context& context, const Product& product, const Matrix& weig
   parallel_for(context, threads, blocks, [&](size_t block) {
     if (product.backwards && threads == 1) block = blocks - 1 - block;
     const size_t row = block % down * height, column = block / down * width;
-    multiply_block(product, weights, row, std::min(height, rows - row), column,
+    multiply_block(context, product, weights, row, std::min(height, rows - row), column,
                    std::min(width, columns - column));
   });
 }

@@ -10,6 +10,8 @@ namespace {
 
 using namespace simd;
 
+constexpr double kWorkBetweenStops = 0x1p23;
+
 // The taps of one output that fall inside the image.
 struct Taps {
   const float* corner;
@@ -17,14 +19,17 @@ struct Taps {
   float divisor;
 };
 
-template <bool kAverages, size_t kVectors, bool kPartial>
-NEONRPC_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t lanes, float* out) {
+// With kVast, one window is so much work that the call may have to stop within it.
+template <bool kAverages, bool kVast, size_t kVectors, bool kPartial>
+NEONRPC_INLINE void pool_vectors(const Context& context, const Taps& taps, size_t channel,
+                                 size_t lanes, float* out) {
   F32 results[kVectors];
   NEONRPC_UNROLL
   for (F32& result : results)
     result = splat(kAverages ? 0 : -std::numeric_limits<float>::infinity());
   for (size_t row = 0; row < taps.rows; ++row) {
     for (size_t column = 0; column < taps.columns; ++column) {
+      if (kVast && column % 4096 == 0) context.stop_if_cancelled();
       const float* x = taps.corner + row * taps.row_step + column * taps.column_step + channel;
       NEONRPC_UNROLL
       for (size_t v = 0; v < kVectors; ++v) {
@@ -40,8 +45,9 @@ NEONRPC_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t lanes,
   }
 }
 
-template <bool kAverages>
-void pool_pixels(const Pooling& pooling, const float* x, size_t first, size_t count, float* out) {
+template <bool kAverages, bool kVast>
+void pool_pixels(const Context& context, const Pooling& pooling, const float* x, size_t first,
+                 size_t count, float* out) {
   const Windows windows = pooling.windows;
   const Sweep &down = windows.down, &across = windows.across;
   const size_t channels = windows.channels;
@@ -59,7 +65,7 @@ void pool_pixels(const Pooling& pooling, const float* x, size_t first, size_t co
           const auto [begin, end] = across.taps_within(column);
           const Taps taps{
               row + (begin < end ? across.source(column, begin) : 0) * windows.x.pixel,
-              bottom - top,
+              begin < end ? bottom - top : 0,
               end - begin,
               down.dilation * windows.x.row,
               across.dilation * windows.x.pixel,
@@ -67,10 +73,11 @@ void pool_pixels(const Pooling& pooling, const float* x, size_t first, size_t co
                         : 1};
           size_t c = 0;
           for (; c + 4 * kLanes <= channels; c += 4 * kLanes)
-            pool_vectors<kAverages, 4, false>(taps, c, 0, out);
+            pool_vectors<kAverages, kVast, 4, false>(context, taps, c, 0, out);
           for (; c + kLanes <= channels; c += kLanes)
-            pool_vectors<kAverages, 1, false>(taps, c, 0, out);
-          if (c < channels) pool_vectors<kAverages, 1, true>(taps, c, channels - c, out);
+            pool_vectors<kAverages, kVast, 1, false>(context, taps, c, 0, out);
+          if (c < channels)
+            pool_vectors<kAverages, kVast, 1, true>(context, taps, c, channels - c, out);
         }
       });
 }
@@ -81,8 +88,11 @@ void Pooling::run(const Context& context, const float* x, float* out) const {
   const double each = 4.0 * windows.channels * std::min(windows.down.taps, windows.down.in + 1) *
                       std::min(windows.across.taps, windows.across.in + 1);
   const size_t pixels = windows.pixels(), threads = threads_for(context, each * pixels);
-  parallel_ranges(context, threads, pixels, size_t(0x1p23 / each), [&](size_t begin, size_t end) {
-    (averages ? pool_pixels<true> : pool_pixels<false>)(*this, x, begin, end - begin, out);
+  const size_t longest = size_t(kWorkBetweenStops / each);
+  const auto usual = averages ? pool_pixels<true, false> : pool_pixels<false, false>;
+  const auto vast = averages ? pool_pixels<true, true> : pool_pixels<false, true>;
+  parallel_ranges(context, threads, pixels, longest, [&](size_t begin, size_t end) {
+    (longest > 0 ? usual : vast)(context, *this, x, begin, end - begin, out);
   });
 }
 

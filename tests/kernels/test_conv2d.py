@@ -93,3 +93,24 @@ def test_padding_forms(device):
 def test_mistakes_are_named(device, options, shape, message):
     with pytest.raises(neonrpc.InvalidArgument, match=message):
         device.load(neonrpc.Conv2d(np.ones((4, 2, 3, 3)), **options))(np.ones(shape))
+
+
+@each_algorithm
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38])
+def test_what_is_not_finite_reaches_just_the_outputs_of_the_formula(device, random, algorithm, bad):
+    x, weight, bias = random(2, 19, 21, 26), random(35, 19, 3, 3, scale=0.02), random(35)
+    x[0, 3, 9, 9] = x[0, 18, 0, 25] = x[1, 0, 20, 4] = x[1, 1, 19, 5] = bad
+    weight[7] = 0
+    got = device.load(neonrpc.Conv2d(weight, bias, padding=1, algorithm=algorithm))(x)
+    with np.errstate(invalid="ignore"):
+        exact = reference.conv2d(x, weight, bias, (1, 1), 1)
+    largest = np.abs(exact[np.isfinite(exact)]).max()
+    np.testing.assert_allclose(got, exact, rtol=0, atol=1e-4 * largest)
+
+
+@each_algorithm
+def test_an_infinite_weight_spoils_just_its_own_channel(device, random, algorithm):
+    x, weight = random(1, 32, 24, 24), random(32, 32, 3, 3, scale=0.06)
+    weight[5, 7, 1, 1] = np.inf
+    got = device.load(neonrpc.Conv2d(weight, padding=1, algorithm=algorithm))(x)
+    assert_close(got, reference.conv2d(x, weight, 0, (1, 1), 1), 3e-4)

@@ -96,8 +96,16 @@ SharedStep winograd_conv_step(const Convolution& description, size_t tile, size_
   const double work = work_of(description) / 2;
   require_tile(tile);
   const WinogradConv conv{description, tile};
-  return conv_step(conv, x, (tile + 2) * (tile + 2) * conv.weights().floats(),
-                   conv.weights().columns, work, conv.scratch_size(threads));
+  const size_t results = conv.windows.pixels() * conv.outputs;
+  const auto run = [=](const Context& context, Operands at, Scratch scratch) {
+    conv.run(context, {at[0], at[1], at[2], at[3], at[5]}, at[4], scratch);
+  };
+  return share({{x, floats(conv.direct_weights().floats()), optional_floats(conv.weights().columns),
+                 optional_floats(results),
+                 floats((tile + 2) * (tile + 2) * conv.weights().floats()), floats(results)},
+                work,
+                conv.scratch_size(threads),
+                run});
 }
 
 SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& pointwise,

@@ -122,7 +122,8 @@ auto choose_path(const Sweep& across) {
 
 size_t block_pixels(const DepthwiseConv& conv) {
   const size_t fitting = processor.first_cache / 2 / sizeof(float) / conv.outputs;
-  return std::min(std::max<size_t>(fitting / 16 * 16, 32), conv.windows.pixels());
+  const size_t between_stops = divide_up(1 << 23, conv.windows.taps() * conv.outputs);
+  return std::min({std::max<size_t>(fitting / 16 * 16, 32), between_stops, conv.windows.pixels()});
 }
 
 }  // namespace

@@ -80,6 +80,7 @@ void multiply_blocks(const Context& context, const DirectConv& conv, const ConvO
     const Rows<float> out{conv.planar ? room : operands.out + first * outputs, outputs};
     if (conv.planar) room += round_up(block * outputs, 16);
     for (size_t group = 0; group < conv.groups; ++group) {
+      if (group > 0) context.stop_if_cancelled();
       const size_t column = group * weights.columns;
       const Rows<const float> bias{operands.bias, 0}, residual{operands.residual, outputs};
       multiply(context,

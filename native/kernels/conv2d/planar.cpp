@@ -163,14 +163,17 @@ Blocks blocks_of(const PlanarConv& conv) {
   return {conv.windows, conv.windows.channels, bytes, 1};
 }
 
-void run_block(const PlanarConv& conv, const ConvOperands& operands, Terms terms, size_t row_step,
-               const float* strip, const Block& block, PlanePrefetcher upcoming) {
+void run_block(const Context& context, const PlanarConv& conv, const ConvOperands& operands,
+               Terms terms, size_t row_step, const float* strip, const Block& block,
+               PlanePrefetcher upcoming) {
   const Matrix weights = conv.weights(operands.weights);
   const size_t width = conv.windows.across.out, plane = conv.windows.down.out * width;
   const size_t corner = block.top * width + block.left, outputs = conv.outputs;
   const bool is_finished = conv.activation.is_identity() || conv.activation.rectifies();
+  const bool is_long = weights.depth * outputs > 1 << 16;  // a block, beside a deadline
   if (!conv.planar) {
     for (size_t y = 0; y < block.height; ++y) {
+      if (is_long) context.stop_if_cancelled();
       float* out = operands.out + (corner + y * width) * outputs;
       upcoming.step();
       run_to_pixels(terms, {strip + y * row_step, out, block.width}, weights, operands.bias);
@@ -179,6 +182,7 @@ void run_block(const PlanarConv& conv, const ConvOperands& operands, Terms terms
     return;
   }
   for (size_t y = 0, x = 0; y < block.height;) {
+    if (is_long) context.stop_if_cancelled();
     Span spans[kSpans];
     for (Span& span : spans) {
       span = {strip, operands.out, 0};
@@ -229,7 +233,8 @@ void PlanarConv::run(const Context& context, const ConvOperands& operands, Scrat
     const size_t next = task % blocks.size() + 1;
     const auto [offset, count] =
         next < blocks.size() ? strip.source_of(blocks[next]) : Strip::Source{};
-    run_block(*this, own, terms, windows.down.stride * strip.row(), scratch.of(worker), block,
+    run_block(context, *this, own, terms, windows.down.stride * strip.row(), scratch.of(worker),
+              block,
               {operands.x + image * windows.x.image + offset, count, windows.channels,
                windows.x.channel, steps});
   });

@@ -1,10 +1,14 @@
 // A block of tiles goes through every stage while it is in the cache: laid out so that channels lie
 // along vectors, transformed, multiplied, transformed back and written out.
+//
+// The transforms spread a NaN or an infinity over a tile, and never make one finite. So a result
+// that is finite is right, and the others are summed again directly.
 #include "kernels/winograd.h"
 
 #include <algorithm>
 
 #include "kernels/conv2d.h"
+#include "kernels/finite.h"
 #include "kernels/transpose.h"
 #include "kernels/winograd_transforms.h"
 #include "runtime/thread_pool.h"
@@ -52,6 +56,38 @@ void read_window(const Windows& windows, const Area& window, const float* x, siz
   }
 }
 
+// Sums again what is not finite in a line of `count` pixels, which is [count][kGroup].
+[[gnu::noinline]] void redo_line(const Context& context, const WinogradConv& conv,
+                                 const ConvOperands& operands, float* line, size_t count,
+                                 size_t image, size_t y, size_t left, size_t first) {
+  constexpr size_t kVectors = kGroup / kLanes;
+  const Windows& windows = conv.windows;
+  const float* panel = operands.weights + first / kPanel * conv.direct_weights().panel_stride();
+  for (size_t column = left; column < left + count; ++column, line += kGroup) {
+    if (all_finite(line, kGroup)) continue;
+    context.stop_if_cancelled();
+    F32 sums[kVectors] = {};
+    for (size_t v = 0; v < kVectors && operands.bias; ++v)
+      sums[v] = load(operands.bias + first + v * kLanes);
+    const float* weights = panel;
+    for (size_t tap = 0; tap < 9; ++tap) {
+      const size_t row = windows.down.source(y, tap / 3);
+      const size_t pixel = windows.across.source(column, tap % 3);
+      const bool inside = row < windows.down.in && pixel < windows.across.in;
+      const size_t corner = image * windows.x.image + row * windows.x.row + pixel * windows.x.pixel;
+      for (size_t c = 0; c < windows.channels; ++c, weights += kPanel) {
+        const F32 x = splat(inside ? operands.x[corner + c * windows.x.channel] : 0);
+        NEONRPC_UNROLL
+        for (size_t v = 0; v < kVectors; ++v) sums[v] = fma(x, load(weights + v * kLanes), sums[v]);
+      }
+    }
+    for (size_t v = 0; v < kVectors; ++v) {
+      const F32 before = load(line + v * kLanes);
+      store(line + v * kLanes, select(before - before == F32{}, before, sums[v]));
+    }
+  }
+}
+
 // Finishes `count` pixels of `channels` channels, from [count][kGroup], and writes them.
 void write_line(const WinogradConv& conv, const ConvOperands& operands, float* line, size_t count,
                 size_t image, size_t pixel, size_t first, size_t channels) {
@@ -87,11 +123,12 @@ void write_line(const WinogradConv& conv, const ConvOperands& operands, float* l
 
 // Applies a transform down the columns of a square, and then along its rows. Steps are in floats.
 // The loops stay rolled: a square does not fit in registers, and unrolling only adds spills.
+// It gives the sum of its results, which is not finite if one of them is not.
 template <size_t kIn, size_t kOut, Vectors<kOut> (*kTransform)(const Vectors<kIn>&)>
-NEONRPC_INLINE void transform_group(const float* from, size_t from_down, size_t from_across,
-                                    float* to, size_t to_down, size_t to_across) {
+NEONRPC_INLINE F32 transform_group(const float* from, size_t from_down, size_t from_across,
+                                   float* to, size_t to_down, size_t to_across) {
   alignas(kCacheLine) float half[kOut * kIn * kGroup];
-  const auto line = [](const float* in, size_t in_step, float* out, size_t out_step)
+  const auto line = [](const float* in, size_t in_step, float* out, size_t out_step, F32 total)
                         __attribute__((always_inline)) {
                           NEONRPC_UNROLL
                           for (size_t lane = 0; lane < kGroup; lane += kLanes) {
@@ -100,17 +137,24 @@ NEONRPC_INLINE void transform_group(const float* from, size_t from_down, size_t 
                             for (size_t i = 0; i < kIn; ++i)
                               items[i] = load(in + i * in_step + lane);
                             const Vectors<kOut> results = kTransform(items);
+                            F32 sum = results[0];
                             NEONRPC_UNROLL
-                            for (size_t i = 0; i < kOut; ++i)
+                            for (size_t i = 0; i < kOut; ++i) {
                               store(out + i * out_step + lane, results[i]);
+                              if (i > 0) sum += results[i];
+                            }
+                            total += sum;
                           }
+                          return total;
                         };
   _Pragma("GCC unroll 1") for (size_t column = 0; column < kIn; ++column, from += from_across) {
-    line(from, from_down, half + column * kGroup, kIn * kGroup);
+    line(from, from_down, half + column * kGroup, kIn * kGroup, F32{});
   }
+  F32 total{};
   _Pragma("GCC unroll 1") for (size_t row = 0; row < kOut; ++row, to += to_down) {
-    line(half + row * kIn * kGroup, kGroup, to, to_across);
+    total = line(half + row * kIn * kGroup, kGroup, to, to_across, total);
   }
+  return total;
 }
 
 template <size_t kTile, size_t kSide = kTile + 2>
@@ -120,8 +164,8 @@ template <size_t kTile, size_t kSide = kTile + 2>
 }
 
 template <size_t kTile, size_t kSide = kTile + 2>
-[[gnu::noinline]] void transform_output(Rows<const float> matrices, Rows<float> window) {
-  transform_group<kSide, kTile, Winograd<kTile>::output>(
+[[gnu::noinline]] F32 transform_output(Rows<const float> matrices, Rows<float> window) {
+  return transform_group<kSide, kTile, Winograd<kTile>::output>(
       matrices.data, kSide * matrices.stride, matrices.stride, window.data, window.stride, kGroup);
 }
 
@@ -151,8 +195,8 @@ struct Blocking {
 // With one thread, the block has the scratch of `owner` to itself.
 template <size_t kTile>
 void run_block(const Context& context, size_t threads, const WinogradConv& conv,
-               const Blocking& blocking, const ConvOperands& operands, size_t image,
-               const Area& block, Scratch scratch, size_t owner) {
+               const Blocking& blocking, const ConvOperands& operands, const Matrix& weights,
+               size_t image, const Area& block, Scratch scratch, size_t owner) {
   constexpr size_t kSide = kTile + 2, kPositions = kSide * kSide;
   const Windows& windows = conv.windows;
   const size_t tiles = block.height * block.width, width = blocking.channels;
@@ -185,7 +229,6 @@ void run_block(const Context& context, size_t threads, const WinogradConv& conv,
   });
 
   // Position (1, 1) reaches every output of a tile with weight 1, so it carries the bias.
-  const Matrix weights = conv.weights(operands.weights);
   const Context alone(context, 1);
   parallel_for(context, threads, kPositions, [&](size_t i) {
     const Rows<const float> bias{i == kSide + 1 ? operands.bias : nullptr, 0};
@@ -195,11 +238,15 @@ void run_block(const Context& context, size_t threads, const WinogradConv& conv,
   const size_t columns = std::min(block.width * kTile, windows.across.out - left);
   each_group(conv.outputs, [&](size_t first, size_t count, Rows<float> turned) {
     for (size_t row = 0, tile = 0; row < block.height; ++row) {
+      F32 total{};
       for (size_t column = 0; column < block.width; ++column, ++tile) {
-        transform_output<kTile>({products.data + tile * width + first, own.stride},
-                                {turned.data + column * kTile * kGroup, turned.stride});
+        total += transform_output<kTile>({products.data + tile * width + first, own.stride},
+                                         {turned.data + column * kTile * kGroup, turned.stride});
       }
+      const bool is_spoiled = any_above(U32(total) << 1, 0xfeffffff);
       for (size_t i = 0, y = top + row * kTile; i < kTile && y < windows.down.out; ++i, ++y) {
+        if (is_spoiled)
+          redo_line(context, conv, operands, turned[i], columns, image, y, left, first);
         write_line(conv, operands, turned[i], columns, image, y * windows.across.out + left, first,
                    count);
       }
@@ -213,6 +260,8 @@ Matrix WinogradConv::weights(const float* data) const {
   return {data, windows.channels, round_up(outputs, kGroup)};
 }
 
+Matrix WinogradConv::direct_weights() const { return {nullptr, 9 * windows.channels, outputs}; }
+
 ScratchSize WinogradConv::scratch_size(size_t threads) const {
   const Blocking blocking(*this);
   const size_t positions = (tile + 2) * (tile + 2), matrix = blocking.matrix_floats();
@@ -221,7 +270,7 @@ ScratchSize WinogradConv::scratch_size(size_t threads) const {
 }
 
 void WinogradConv::run(const Context& context, const ConvOperands& operands,
-                       Scratch scratch) const {
+                       const float* transformed, Scratch scratch) const {
   const Blocking blocking(*this);
   const Area& largest = blocking.block;
   const size_t across = divide_up(blocking.columns, largest.width);
@@ -238,8 +287,8 @@ void WinogradConv::run(const Context& context, const ConvOperands& operands,
     const Area block{top, left, std::min(largest.height, blocking.rows - top),
                      std::min(largest.width, blocking.columns - left)};
     with_tile(tile, [&](auto size) {
-      run_block<size()>(context, by_block ? 1 : threads, *this, blocking, operands, task / blocks,
-                        block, scratch, worker);
+      run_block<size()>(context, by_block ? 1 : threads, *this, blocking, operands,
+                        weights(transformed), task / blocks, block, scratch, worker);
     });
   });
 }

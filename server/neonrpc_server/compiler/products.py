@@ -63,7 +63,7 @@ class Products:
             return Convolution(*self._filter(item.depthwise), self._filter(item), 0)
         weights, epilogue = self._filter(item)
         if tile := conv2d.choose_tile(weights, as_image(self.shapes[item.output])):
-            weights = weights._replace(data=conv2d.transform(self._builder, weights, tile))
+            weights = weights._replace(transformed=conv2d.transform(self._builder, weights, tile))
         return Convolution(weights, epilogue, None, tile)
 
     def _filter(self, item: Product) -> tuple[conv2d.Filter, dense.Epilogue]:

@@ -32,6 +32,7 @@ class Filter(NamedTuple):
     shape: Shape  # of the weight as it was given
     data: Tensor
     precision: str = "float32"
+    transformed: Tensor | None = None
 
     @property
     def is_depthwise(self) -> bool:
@@ -217,6 +218,7 @@ def emit_winograd(
         weights.data,
         padded_bias,
         residual,
+        weights.transformed,
         order=None if planar else CHANNELS_LAST,
     )
 
@@ -272,8 +274,10 @@ class Conv2d(Layer):
                     f"and the stride {rule.stride}"
                 )
             self._tile = int(description.algorithm[-1])
-            self._filter = self._filter._replace(data=transform(builder, self._filter, self._tile))
-        builder.keep(self._filter.data, bias)
+            self._filter = self._filter._replace(
+                transformed=transform(builder, self._filter, self._tile)
+            )
+        builder.keep(self._filter.data, self._filter.transformed, bias)
 
     def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
         weights, planar = self._filter, not link.feeds_convolution
@@ -286,7 +290,7 @@ class Conv2d(Layer):
         if tile == _DIRECT:
             return emit_conv(builder, x, weights, shape, self._epilogue, planar)
         if self._tile is None:
-            weights = weights._replace(data=self._form(builder.threads, tile))
+            weights = weights._replace(transformed=self._form(builder.threads, tile))
         return emit_winograd(builder, x, weights, tile, shape, self._epilogue, planar)
 
     def _form(self, threads: int, tile: int) -> Tensor:
