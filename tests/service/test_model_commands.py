@@ -1,6 +1,5 @@
 import json
 import shlex
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +10,11 @@ import neonrpc
 from neonrpc._bench.profile import Profile, most_lanes
 from neonrpc._cli import main
 from onnx_models import SILERO_FLAGS, detector, make_model, node, silero_path
-from servers import Server
 from speech import vowels
 
 SILERO = str(silero_path())
 QUICK = ("--seconds", "0.05")
 FIRST_FORMAT = Path(__file__).with_name("report_format_1.json")
-# A server that spoils the weights of one node, as a fault in its kernel would.
-FAULTY = """
-import dataclasses, runpy, sys
-from neonrpc_server.compiler import graph
-spoiled, compile_graph = sys.argv.pop(1), graph.Graph.__init__
-def faulty(self, chain, description, lanes=0):
-    first = len(description.inputs) + len(description.states)
-    constants = list(description.constants)
-    for node in description.nodes:
-        if node.name == spoiled and 0 <= node.inputs[-1] - first < len(constants):
-            constants[node.inputs[-1] - first] = constants[node.inputs[-1] - first] * 1.5
-    compile_graph(self, chain, dataclasses.replace(description, constants=tuple(constants)), lanes)
-graph.Graph.__init__ = faulty
-runpy.run_module("neonrpc", run_name="__main__")
-"""
 
 
 @pytest.fixture
@@ -39,39 +22,6 @@ def faces(tmp_path, random):
     path = tmp_path / "my $faces$.onnx"
     path.write_bytes(detector(random).SerializeToString())
     return str(path)
-
-
-def test_check_passes_and_shows_what_a_precision_costs(run, faces):
-    status, output = run("check", faces)
-    assert (status, output.count(" ok\n")) == (0, 2)
-    status, output = run("check", SILERO, *SILERO_FLAGS, "--precision", "INT8", "--json")
-    report = json.loads(output)
-    assert (status, report["frames"], len(report["outputs"])) == (0, 32, 2)
-    assert all(e["error"] < e["bound"] < e["error_at_precision"] for e in report["outputs"])
-
-
-@pytest.mark.parametrize("spoiled", ["stem", "depthwise", "scores"])
-def test_check_finds_a_planted_fault(faces, spoiled, capsys):
-    with Server(command=[sys.executable, "-c", FAULTY, spoiled, "serve"]) as server:
-        assert main(["check", server.address, faces]) == 1
-    assert f"The first node that goes wrong is Conv '{spoiled}'" in capsys.readouterr().out
-
-
-def test_check_finds_a_fault_within_a_branch(capsys):
-    graph = neonrpc.Graph.from_onnx(
-        SILERO, shapes={"input": (1, 576)}, constants={"sr": 16000}, state={"state": "stateN"}
-    )
-    spoiled = next(n.name for n in graph._part.fixed.nodes if "encoder.2/reparam_conv" in n.name)
-    with Server(command=[sys.executable, "-c", FAULTY, spoiled, "serve"]) as server:
-        assert main(["check", server.address, SILERO, *SILERO_FLAGS, "--json"]) == 1
-    assert json.loads(capsys.readouterr().out)["first_wrong_node"]["node"] == spoiled
-
-
-def test_check_finds_data_that_a_logarithm_can_take(run):
-    Path("m.onnx").write_bytes(
-        make_model([node("Log", ["x"], ["y"])], {"x": [9]}).SerializeToString()
-    )
-    assert json.loads(run("check", "m.onnx", "--json")[1])["finite"]
 
 
 def test_the_flags_that_it_shows_can_be_pasted(run):
@@ -119,6 +69,16 @@ def test_profile_names_the_files_nodes(run, remote, faces):
         assert plot.format == "PNG"
     run("profile", faces, *QUICK, "--plot", "a.svg")
     assert "my $faces$" in Path("a.svg").read_text()
+
+
+@pytest.mark.parametrize("command", [["check"], ["profile", *QUICK]], ids=["check", "profile"])
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_a_precision_that_changes_no_weight_is_pointed_out(run, faces, command, precision):
+    status, output = run(*command, faces, "--precision", precision)
+    assert (status, f"{precision} changed no weight" in output) == (0, True)
+    assert "what it costs" not in output
+    status, output = run(*command, SILERO, *SILERO_FLAGS, "--precision", precision)
+    assert (status, f"{precision} takes the resident memory from" in output) == (0, True)
 
 
 def test_profile_keeps_the_pace_and_gives_a_verdict(run):

@@ -10,6 +10,7 @@ import numpy as np
 from .._contract.errors import Error, LimitExceeded
 from .._contract.requests import Bench
 from .._contract.results import Benchmark
+from .._contract.sizes import format_size
 from .._contract.tensors import Array
 from .._model import Model
 from .._report import benchmark_of, describe_shapes, round_trip
@@ -17,6 +18,7 @@ from .._report import benchmark_of, describe_shapes, round_trip
 MOST_MISSED = 0.01
 LONGEST_CALL = 10.0  # seconds: the server's limit on one benchmark
 _LANE_TRIALS = 7
+_A_MOMENT = 1e-6  # seconds: the server then runs one frame
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,14 @@ class Profile:
 
 
 class Profiler:
-    def __init__(self, model: Model, frame: Mapping[str, Array], period: float) -> None:
+    def __init__(self, model: Model, frame: Mapping[str, Array], period: float = 0) -> None:
         self._model, self._frame, self._period = model, frame, period
 
     def _frame_of(self, lanes: int) -> dict[str, Array]:
         lead = (lanes,) if lanes else ()
         return {name: np.broadcast_to(x, lead + x.shape) for name, x in self._frame.items()}
 
-    def measure(self, seconds: float, threads: int, lanes: int) -> Profile:
+    def measure(self, seconds: float, threads: int | None, lanes: int) -> Profile:
         model, period = self._model, self._period
         run, resident = (
             model._request(self._frame_of(lanes)),
@@ -66,12 +68,23 @@ class Profiler:
         benchmark = replace(benchmark_of(results[-1]), before=benchmark_of(results[0]).before)
         return Profile(lanes, period, computing, since_due, benchmark)
 
+    def resident_bytes(self, lanes: int = 0) -> int:
+        return self.measure(_A_MOMENT, None, lanes).benchmark.resident_bytes
+
     def step_from_here(self, lanes: int) -> tuple[float, str]:
         """The round trip of a step, and its shapes."""
         frame = {name: x.copy() for name, x in self._frame_of(lanes).items()}
         with self._model.stream(lanes=lanes or None) as stream:
             shapes = describe_shapes(frame.values(), stream.step(frame).values())
             return round_trip(partial(stream.step, frame)), shapes
+
+
+def describe_saving(precision: str, resident_bytes: int, at_float32: int) -> str:
+    """Which weights a precision reaches is the server's choice, which shows in its memory."""
+    if resident_bytes >= at_float32:
+        return f"{precision} changed no weight of this model, so it gains nothing."
+    before, after = format_size(at_float32), format_size(resident_bytes)
+    return f"{precision} takes the resident memory from {before} to {after}."
 
 
 def most_lanes(measure: Callable[[int], Profile], first: Profile, limit: int) -> int:

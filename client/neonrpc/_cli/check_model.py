@@ -6,8 +6,11 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from .._bench.profile import Profiler, describe_saving
+from .._contract.tensors import Array
 from .._display import describe, printable, table
 from .._extras import import_extra
+from .._verify.expected import Expected
 from .model_file import ModelFile
 from .target import open_target
 
@@ -20,42 +23,53 @@ def _figure(error: float | None) -> str:
     return "NaN or inf" if error is None else f"{error:.2g}"
 
 
+def _judged(name: str, expected: Expected, got: Array) -> dict[str, Any]:
+    miss = expected.miss(got)
+    return {
+        "name": name,
+        "error": _for_json(miss.error),
+        "bound": miss.bound,
+        "at": miss.at[1:],
+        "mostly_rounding": expected.is_noise,
+        "passed": not miss.is_wrong,
+    }
+
+
 def check_model(options: argparse.Namespace) -> int:
     import_extra("onnxruntime", "check", "checking a model")
     file = ModelFile(options.model, options, options.input)
     from .._verify.model_check import ModelCheck
-    from .._verify.onnx_reference import BOUND
 
     with open_target(options) as device:
         info, check = device.info(), ModelCheck(file.proto, file.graph, file.frames)
-        trace = check.run(device, "float32")
-        outputs: list[dict[str, Any]] = [
-            {
-                "name": name,
-                "error": _for_json(max(own)),
-                "bound": BOUND,
-                "passed": max(own) <= BOUND,
-            }
-            for name, own in check.errors(trace).items()
-        ]
-        if file.precision != "float32":
-            costs = check.errors(check.run(device, file.precision))
-            for output in outputs:
-                output["error_at_precision"] = _for_json(max(costs[output["name"]]))
         report: dict[str, Any] = {
             "device": asdict(info),
             "model": options.model,
             "precision": file.precision,
             "frames": len(check.frames),
             "finite": check.is_finite,
-            "passed": all(output["passed"] for output in outputs),
-            "outputs": outputs,
         }
-        if not report["passed"]:
+        is_narrow = file.precision != "float32"
+        with device.load(file.graph) as model:
+            trace = check.run(model)
+            if is_narrow:
+                at_float32 = Profiler(model, check.frames[0]).resident_bytes()
+        outputs = [_judged(name, e, trace.results[name]) for name, e in check.expected.items()]
+        if not all(output["passed"] for output in outputs):
             report["first_wrong_frame"], fault = check.locate(device, trace)
             report["first_wrong_node"] = fault and fault._asdict() | {
                 "error": _for_json(fault.error)
             }
+        if is_narrow:
+            with device.load(file.graph, precision=file.precision) as model:
+                results = check.run(model).results
+                report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
+            report["resident_bytes_at_float32"] = at_float32
+            for output in outputs:
+                cost = check.expected[output["name"]].largest_error(results[output["name"]])
+                output["error_at_precision"] = _for_json(cost)
+                output["passed"] &= math.isfinite(cost)
+    report |= {"passed": all(output["passed"] for output in outputs), "outputs": outputs}
     if options.json:
         print(json.dumps(report, indent=2))
     else:
@@ -69,28 +83,47 @@ def _table(report: dict[str, Any]) -> str:
         (
             output["name"],
             _figure(output["error"]),
-            f"{output['bound']:g}",
+            _figure(output["bound"]),
+            str(list(output["at"])),
             "ok" if output["passed"] else "FAILED",
             *(_figure(output["error_at_precision"]) for _ in narrow),
         )
         for output in report["outputs"]
     ]
-    return table(("output", "error", "bound", "", *(f"error at {each}" for each in narrow)), rows)
+    return table(
+        ("output", "error", "bound", "at", "", *(f"error at {each}" for each in narrow)), rows
+    )
 
 
 def _verdict(report: dict[str, Any], is_real: bool) -> str:
     frames = f"{report['frames']} frame{'s' * (report['frames'] != 1)}"
-    data = f"{frames} of {'your' if is_real else 'random'} data"
-    lines = [f"Errors are from onnxruntime's values, as shares of the largest, over {data}."]
+    lines = [
+        f"Errors are from onnxruntime's values, over {frames} of {'your' if is_real else 'random'} "
+        "data, as shares of the channel's largest.",
+        "Each element has its own bound, from how far rounding may move it; the worst is shown.",
+    ]
+    doubts = [
+        f"Rounding alone changes {output['name']!r} greatly, so only a gross error would show."
+        for output in report["outputs"]
+        if output["mostly_rounding"]
+    ]
     if not report["finite"]:
-        lines.append("onnxruntime too gives NaNs or infinities; try other data, with --input.")
-    if report["precision"] != "float32":
-        advice = "" if is_real else " Judge it on real data, with --input."
-        lines.append(f"{report['precision']} has no bound: its column is what it costs.{advice}")
-    if report["passed"] and not report["finite"]:
-        lines.append(f"{report['model']} agrees with onnxruntime wherever that is finite.")
+        doubts.append("onnxruntime too gives NaNs or infinities; try other data, with --input.")
+    lines += doubts
+    if (precision := report["precision"]) != "float32":
+        narrow, wide = report["resident_bytes"], report["resident_bytes_at_float32"]
+        lines.append(describe_saving(precision, narrow, wide))
+        if narrow < wide:
+            advice = "" if is_real else " Judge it on real data, with --input."
+            lines.append(f"{precision} has no bound: its column is what it costs.{advice}")
+    if report["passed"] and doubts:
+        lines.append(f"{report['model']} agrees with onnxruntime as far as that can be told.")
     elif report["passed"]:
         lines.append(f"{report['model']} is right on this board.")
+    elif "first_wrong_frame" not in report:
+        lines.append(
+            f"It is right at float32, but {precision} makes NaNs or infinities of its own."
+        )
     elif fault := report["first_wrong_node"]:
         lines.append(
             f"The first node that goes wrong is {fault['operator']} {fault['node']!r}, in frame "
@@ -98,7 +131,7 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
         )
     else:
         lines.append(
-            f"It goes wrong in frame {report['first_wrong_frame']}, but no one node is over the "
-            "bound there: small differences have added up in the state."
+            f"It goes wrong in frame {report['first_wrong_frame']}, but no one node is over its "
+            "bound there: small differences may have added up."
         )
     return "\n".join(map(printable, lines))

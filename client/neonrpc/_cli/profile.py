@@ -13,12 +13,13 @@ examples:
 import argparse
 import json
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._bench.profile import LONGEST_CALL, Profile, Profiler, most_lanes
-from .._contract.errors import refuse
+from .._bench.profile import LONGEST_CALL, Profile, Profiler, describe_saving, most_lanes
+from .._contract.errors import LimitExceeded, refuse
 from .._contract.sizes import format_size
 from .._display import describe, duration, printable, table
 from .._report import Measurement, Report, as_document
@@ -123,6 +124,11 @@ def main(options: argparse.Namespace) -> int:
             if lanes and period:
                 trial = partial(profiler.measure, min(seconds, _TRIAL_FRAMES * period), count)
                 details[-1]["lanes_that_fit"] = most_lanes(trial, profile, limit)
+        if file.precision != "float32":
+            # A model that fits the board only at its precision needs no comparing.
+            with suppress(LimitExceeded), device.load(file.graph) as wide:
+                at_float32 = Profiler(wide, frame).resident_bytes(lanes)
+                details = [each | {"resident_bytes_at_float32": at_float32} for each in details]
     report = Report(info, profiles[0].benchmark.before, profiles[-1].benchmark.after, rows)
     document = as_document(report)
     for row, more in zip(document["measurements"], details, strict=True):
@@ -157,6 +163,8 @@ def _text(report: Report, rows: list[dict[str, Any]]) -> str:
     ]
     limit = report.device.limits["max_lanes"]
     verdicts = [_verdict(row, len(rows) > 1, limit) for row in rows if "period" in row]
+    if at_float32 := best.get("resident_bytes_at_float32"):
+        verdicts.append(describe_saving(best["precision"], best["resident_bytes"], at_float32))
     parts = (
         f"{describe(report.device)}\n{best['name']}: {best['shapes']}, {best['precision']}",
         table(header, times),
