@@ -236,6 +236,22 @@ def test_an_output_that_is_only_rounding_has_a_floor(check, spoil_results, rando
     assert not check(net.model(8, 64))["passed"]
 
 
+def test_one_wild_element_excuses_no_other(check, spoil_results, random):
+    net, x = Net(random), random(64)
+    x[9] = 1.000001
+    net("Reciprocal", net("Sub", "x", np.float32(1)))
+    assert check(net.model(64), x=x)["passed"]
+    spoil_results(lambda y: np.multiply(y, 1.001, out=y))
+    assert not check(net.model(64), x=x)["passed"]
+
+
+def test_an_output_of_zeros_is_not_called_noise(check, random):
+    net = Net(random)
+    net("Mul", "x", np.float32(0))
+    (output,) = check(net.model(9))["outputs"]
+    assert (output["passed"], output["mostly_rounding"]) == (True, False)
+
+
 def test_a_chaotic_model_is_neither_failed_nor_called_right(run, random):
     Path("m.onnx").write_bytes(transformer(random, gain=12).SerializeToString())
     status, output = run("check", "m.onnx")
@@ -318,6 +334,11 @@ def test_it_shows_what_a_precision_costs(run):
     report = json.loads(output)
     assert (status, report["frames"], len(report["outputs"])) == (0, 32, 2)
     assert all(e["error"] < e["bound"] < e["error_at_precision"] for e in report["outputs"])
+
+
+def test_a_precision_that_changes_no_weight_costs_nothing(check, random):
+    outputs = check(detector(random), "--precision=int8")["outputs"]
+    assert [each["error_at_precision"] for each in outputs] == [0, 0]
 
 
 def test_coordinates_do_not_hide_what_a_precision_costs_the_scores(check, random):

@@ -66,7 +66,8 @@ def check_model(options: argparse.Namespace) -> int:
                 report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
             report["resident_bytes_at_float32"] = at_float32
             for output in outputs:
-                cost = check.expected[output["name"]].largest_error(results[output["name"]])
+                name = output["name"]
+                cost = Expected.of([trace.results[name]]).largest_error(results[name])
                 output["error_at_precision"] = _for_json(cost)
                 output["passed"] &= math.isfinite(cost)
     report |= {"passed": all(output["passed"] for output in outputs), "outputs": outputs}
@@ -110,16 +111,18 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
     if not report["finite"]:
         doubts.append("onnxruntime too gives NaNs or infinities; try other data, with --input.")
     lines += doubts
+    only_wide = ""
     if (precision := report["precision"]) != "float32":
         narrow, wide = report["resident_bytes"], report["resident_bytes_at_float32"]
         lines.append(describe_saving(precision, narrow, wide))
         if narrow < wide:
             advice = "" if is_real else " Judge it on real data, with --input."
             lines.append(f"{precision} has no bound: its column is what it costs.{advice}")
+            only_wide = " at float32"
     if report["passed"] and doubts:
         lines.append(f"{report['model']} agrees with onnxruntime as far as that can be told.")
     elif report["passed"]:
-        lines.append(f"{report['model']} is right on this board.")
+        lines.append(f"{report['model']} is right on this board{only_wide}.")
     elif "first_wrong_frame" not in report:
         lines.append(
             f"It is right at float32, but {precision} makes NaNs or infinities of its own."

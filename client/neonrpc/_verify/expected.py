@@ -11,6 +11,7 @@ from .._contract.tensors import FLOAT32, Array
 # Of the noisy runs. So few of them understate the noise at some of a million elements.
 _DEVIATIONS = 12
 _LOST = 0.03  # of a tensor's size: noise beyond it is no longer a small change
+_AS_GOOD_AS_ZERO = 1e-30
 _SMALLEST_CHANNEL = 16  # elements
 
 
@@ -37,13 +38,15 @@ class Expected(NamedTuple):
         plain = _finite(runs[0])
         changes = (_finite(run, plain) - plain for run in runs[1:])
         variance = sum(map(np.square, changes), np.zeros(plain.shape)) / max(len(runs) - 1, 1)
-        is_noise = bool(variance.sum() > np.square(_LOST * plain).sum())
+        slight = np.square(_LOST * plain + _AS_GOOD_AS_ZERO)
+        # One wild element, as a quotient may have, must not excuse the others.
+        is_noise = bool(variance.sum() > slight.sum() and (variance > slight).mean() > 0.25)
         if is_noise:  # the next run may stray where none of these did
             variance = np.full(plain.shape, variance.max())
         bound = np.minimum(_DEVIATIONS * np.sqrt(variance), np.finfo(FLOAT32).max)
         return cls(runs[0], np.asarray(bound, FLOAT32), is_noise)
 
-    def errors(self, got: Array) -> Array:
+    def _errors(self, got: Array) -> Array:
         """Infinite where a NaN or an infinity differs, and everywhere if the shape does."""
         if got.shape != self.value.shape:
             return np.full(self.value.shape, np.inf)
@@ -54,14 +57,14 @@ class Expected(NamedTuple):
     def miss(self, got: Array) -> Miss:
         if got.shape != self.value.shape or not got.size:
             return Miss(0 if got.shape == self.value.shape else np.inf, 0, ())
-        errors, scales = self.errors(got), self._scales()
+        errors, scales = self._errors(got), self._scales()
         with np.errstate(divide="ignore", invalid="ignore"):
             excess = np.where(errors > 0, errors / self.bound, 0)
         at = tuple(map(int, np.unravel_index(excess.argmax(), got.shape)))
         return Miss(float(errors[at] / scales[at]), float(self.bound[at] / scales[at]), at)
 
     def largest_error(self, got: Array) -> float:
-        return float((self.errors(got) / self._scales()).max(initial=0))
+        return float((self._errors(got) / self._scales()).max(initial=0))
 
     def _scales(self) -> Array:
         """The largest value in each element's channel, along whichever axis gives the least.
