@@ -8,7 +8,8 @@ host=${HOST:-} certs=${CERTS:-}
 certs=${certs/#\~/$HOME}
 
 [[ $host =~ ^[[:alnum:]_][][:alnum:]_.@:%-]*$ ]] || fail "name the board, as in: make deploy HOST=pi@board"
-case $(echo "${METRICS:-loopback}" | tr '[:upper:]' '[:lower:]') in
+case $(echo "${METRICS:-}" | tr '[:upper:]' '[:lower:]') in
+  "") metrics=default ;;
   lan) metrics=0.0.0.0:9464 ;;
   loopback) metrics=127.0.0.1:9464 ;;
   *) fail "METRICS is '$METRICS'; expected lan or loopback" ;;

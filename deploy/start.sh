@@ -1,17 +1,26 @@
 #!/bin/sh
-# start.sh METRICS_ADDRESS [tls], on the board: replaces the container and waits until it is healthy.
+# start.sh METRICS_ADDRESS|default [tls], on the board: replaces the container, and waits until it
+# is healthy.
 set -eu
 metrics=$1 tls=${2:-}
-set -- --env "NEONRPC_METRICS=$metrics"
+settings=$HOME/.config/neonrpc/env
+# Docker lets --env win over --env-file, so a default is passed only where the file has no value.
+is_in_settings() { grep -qs "^[^#=]*$1=" "$settings"; }
+
+set --
+[ ! -f "$settings" ] || set -- --env-file "$settings"
+if [ "$metrics" != default ]; then
+  set -- "$@" --env "NEONRPC_METRICS=$metrics"
+elif ! is_in_settings NEONRPC_METRICS; then
+  set -- "$@" --env NEONRPC_METRICS=127.0.0.1:9464
+fi
 if [ -n "$tls" ]; then
   # The key is private to this user, so the server runs as this user.
   set -- "$@" --volume "$HOME/.config/neonrpc/certs:/certs:ro" --user "$(id -u):$(id -g)"
 fi
 # Docker masks the device tree, which has the board's name.
 board=$(tr -d '\0' 2>/dev/null </proc/device-tree/model) || board=
-[ -z "$board" ] || set -- "$@" --env "NEONRPC_BOARD=$board"
-settings=$HOME/.config/neonrpc/env
-[ ! -f "$settings" ] || set -- --env-file "$settings" "$@"
+[ -z "$board" ] || is_in_settings NEONRPC_BOARD || set -- "$@" --env "NEONRPC_BOARD=$board"
 
 if docker container inspect neonrpc >/dev/null 2>&1; then
   docker stop neonrpc >/dev/null

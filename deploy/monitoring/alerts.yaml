@@ -47,8 +47,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value }} °C"
 
+      # A model's counter appears with its first call, so its first sample may be above zero, which
+      # is no increase. After a restart it may even come back with the value that it had.
       - alert: NeonrpcNotFinite
-        expr: increase(neonrpc_model_nonfinite_results_total[5m]) > 0
+        expr: >
+          increase(neonrpc_model_nonfinite_results_total[5m]) > 0
+          or (neonrpc_model_nonfinite_results_total > 0
+          unless neonrpc_model_nonfinite_results_total offset 5m)
+          or (neonrpc_model_nonfinite_results_total > 0
+          and on (job, instance) changes(process_start_time_seconds[5m]) > 0)
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} gives NaNs or infinities"

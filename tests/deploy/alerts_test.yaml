@@ -87,3 +87,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, model: voice}
             exp_annotations: {summary: voice on bad gives NaNs or infinities}
+
+  # "new" gave a NaN in its first call, and "restarted" in the first after a restart.
+  - interval: 1m
+    input_series:
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="new", model="voice"}', values: _x10 1x20}
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="restarted", model="voice"}', values: 1x30}
+      - {series: 'process_start_time_seconds{instance="restarted"}', values: 5x9 600x20}
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="good", model="voice"}', values: 1x30}
+      - {series: 'neonrpc_model_nonfinite_results_total{instance="good", model="new"}', values: _x10 0x20}
+      - {series: 'process_start_time_seconds{instance="good"}', values: 5x30}
+    alert_rule_test:
+      - alertname: NeonrpcNotFinite
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: new, model: voice}
+            exp_annotations: {summary: voice on new gives NaNs or infinities}
+          - exp_labels: {severity: warning, instance: restarted, model: voice}
+            exp_annotations: {summary: voice on restarted gives NaNs or infinities}
+      - alertname: NeonrpcNotFinite
+        eval_time: 20m
+        exp_alerts: []

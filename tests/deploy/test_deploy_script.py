@@ -1,6 +1,7 @@
 """`make deploy` over a real ssh, with a `docker` at each end that only records what it is asked."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -64,6 +65,25 @@ def test_the_image_is_built_sent_and_started_on_loopback(board):
         assert option in started(board)
     assert "/certs" not in started(board)
     assert "neonrpc check ssh://board" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked", "passed"),
+    [
+        ("NEONRPC_METRICS=0.0.0.0:9000\n", "", []),
+        ("\ufeffNEONRPC_METRICS=off\r\n", "", []),
+        ("# NEONRPC_METRICS=0.0.0.0:9000\n", "", ["127.0.0.1:9464"]),
+        ("NEONRPC_METRICS=0.0.0.0:9000\n", "loopback", ["127.0.0.1:9464"]),
+    ],
+)
+def test_only_a_choice_overrides_the_boards_settings(board, settings, asked, passed):
+    file = board / ".config/neonrpc/env"
+    file.parent.mkdir(parents=True)
+    file.write_bytes(settings.encode())
+    result = deploy(HOST="board", METRICS=asked)
+    assert result.returncode == 0, result.stderr
+    assert f"--env-file {file}" in started(board)
+    assert re.findall(r"--env NEONRPC_METRICS=(\S+)", started(board)) == passed
 
 
 def test_only_the_servers_certificates_are_sent(board, tmp_path):

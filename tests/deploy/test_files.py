@@ -1,6 +1,7 @@
 """Each file in deploy/ passes its own tool's validator."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,14 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
+# JetPack 5 has that release, which would ignore a newer directive. Check one before adding it.
+IN_SYSTEMD_245 = {
+    *("Description", "After", "WantedBy", "ExecStart", "Environment", "EnvironmentFile"),
+    *("Restart", "RestartSec", "RestartPreventExitStatus", "TimeoutStopSec"),
+    *("DynamicUser", "SupplementaryGroups", "CapabilityBoundingSet", "PrivateDevices"),
+    *("ProtectHome", "ProtectControlGroups", "ProtectKernelModules", "ProtectKernelTunables"),
+    *("RestrictAddressFamilies", "RestrictNamespaces", "SystemCallArchitectures"),
+}
 
 
 def output_of(*command, **options):
@@ -51,10 +60,10 @@ def test_systemd(tls, tmp_path):
     # The validator insists that the program exists.
     unit = (DEPLOY / "neonrpc.service").read_text().replace("/opt/neonrpc", sys.prefix)
     if tls:
-        unit = unit.replace("#LoadCredential", "LoadCredential").replace(
-            "#Environment", "Environment"
-        )
-    assert "%d" not in unit  # JetPack 6's systemd is older than that specifier
+        unit, uncommented = re.subn(r"^#(?=\w+=)", "", unit, flags=re.MULTILINE)
+        assert uncommented == 2
+    assert set(re.findall(r"^(\w+)=", unit, re.MULTILINE)) <= IN_SYSTEMD_245
+    assert "%" not in unit  # specifiers come with releases too
     (tmp_path / "neonrpc.service").write_text(unit)
     assert output_of("systemd-analyze", "verify", tmp_path / "neonrpc.service") == ""
 

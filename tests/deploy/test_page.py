@@ -67,7 +67,7 @@ def test_it_tells_the_story_at_any_width(browser, loaded, width, height):
     assert {"wake_word", "exp", "interpolate", "features", "add"} <= set(
         texts(browser, "td:first-child")
     )
-    assert texts(browser, "#status") == ["Slowed down: under voltage, throttled"]
+    assert texts(browser, "#status") == ["Slowed down: frequency capped"]
     assert {"● hottest zone 71.5 °C", "● fastest core 1.5 GHz"} <= set(
         texts(browser, ".legend span")
     )

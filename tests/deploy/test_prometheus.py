@@ -75,7 +75,7 @@ def test_the_panels_show_the_right_values(query):
 
 def test_throttling_raises_its_alert(query):
     assert wait_for(
-        lambda: query('ALERTS{alertname="NeonrpcThrottled", reason="under_voltage"}'), 40
+        lambda: query('ALERTS{alertname="NeonrpcThrottled", reason="frequency_capped"}'), 40
     )
 
 

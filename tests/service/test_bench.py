@@ -103,7 +103,7 @@ def test_it_reports_the_sensors_and_is_bounded_like_any_call(tmp_path, random):
     ):
         wide = device.load(neonrpc.Dense(random(1, 4096)))
         report = wide.bench(random(1), seconds=0.01)
-        assert str(report).count("71.5 C, 1500 MHz, throttling: under_voltage, throttled") == 2
+        assert str(report).count("71.5 C, 1500 MHz, throttling: frequency_capped") == 2
         with pytest.raises(neonrpc.LimitExceeded, match="--memory-budget"):
             wide.bench(random(10_000, 1))
         layer, x = slow_layer(random)

@@ -28,6 +28,28 @@ JETSON = {
     f"{ZONE}/trip_point_0_temp": 99000,
     f"{POLICY}/cpuinfo_max_freq": 2201600,
 }
+PI_3_PLUS = NEW_PI | {f"{POLICY}/cpuinfo_max_freq": 1400000}
+LOW_VOLTAGE = {"class/hwmon/hwmon1/in0_lcrit_alarm": 1}
+
+
+def zone_with(*trips):
+    """Each trip point is its type, its degrees and the types of its cooling devices."""
+    files, count = {f"{ZONE}/type": "cpu-thermal"}, 0
+    for trip, (kind, celsius, *devices) in enumerate(trips):
+        files[f"{ZONE}/trip_point_{trip}_type"] = kind
+        files[f"{ZONE}/trip_point_{trip}_temp"] = 1000 * celsius
+        for device in devices:
+            files |= {f"{ZONE}/cdev{count}/type": device, f"{ZONE}/cdev{count}_trip_point": trip}
+            count += 1
+    return files
+
+
+ORIN = zone_with(
+    ("passive", 99, "cpufreq-cpu0", "cpu-throttle-alert", "devfreq-17000000.gpu"),
+    ("critical", 104),
+    ("passive", 70, "hot-surface-alert"),
+)
+ODD_TRIPS = zone_with(("passive", 60, "pwm-fan"), ("passive", 70), ("active", 90, "cpu-balanced"))
 
 
 @pytest.mark.parametrize(
@@ -35,6 +57,13 @@ JETSON = {
     [
         (NEW_PI, 86, "too_hot"),
         (NEW_PI, 60, "none"),
+        (NEW_PI | LOW_VOLTAGE, 60, "under_voltage"),
+        (PI_3_PLUS, 59, "none"),
+        (PI_3_PLUS, 65, "soft_temperature_limit"),
+        (ORIN, 75, "none"),
+        (ORIN, 99, "too_hot"),
+        (ODD_TRIPS, 85, "none"),
+        (ODD_TRIPS, 90, "too_hot"),
         (JETSON, 86, "none"),
         (JETSON, 100, "too_hot"),
         (JETSON | {f"{POLICY}/scaling_max_freq": 1497600}, 50, "frequency_capped"),
@@ -44,6 +73,33 @@ JETSON = {
 def test_throttling_is_only_what_is_known(files, celsius, throttling, tmp_path):
     write_files(tmp_path, files | {f"{ZONE}/temp": 1000 * celsius})
     assert Sensors(tmp_path).conditions().throttling == throttling
+
+
+@pytest.mark.parametrize(
+    ("files", "celsius", "hertz"),
+    [
+        (NEW_PI, 70, 1.4e9),
+        (NEW_PI, 82, None),
+        (NEW_PI | LOW_VOLTAGE, 50, None),
+        (PI_3_PLUS, 70, None),
+        (ORIN, 100, 1.4e9),
+    ],
+)
+def test_a_frequency_that_the_firmware_overrides_is_not_reported(files, celsius, hertz, tmp_path):
+    readings = {f"{ZONE}/temp": 1000 * celsius, f"{POLICY}/scaling_cur_freq": 1400000}
+    write_files(tmp_path, files | readings)
+    assert Sensors(tmp_path).conditions().hertz == hertz
+
+
+def test_get_throttled_is_never_read(tmp_path):
+    firmware = fake_sysfs(tmp_path) / "devices/platform/soc/soc:firmware"
+    firmware.mkdir(parents=True)
+    os.mkfifo(firmware / "get_throttled")
+    with open(firmware / "get_throttled", "r+b", buffering=0) as flags:
+        flags.write(b"50005")
+        assert Sensors(tmp_path).conditions().throttling == "frequency_capped"
+        flags.write(b"\n")
+        assert flags.read(64) == b"50005\n"
 
 
 def test_a_powered_down_zone_breaks_nothing(tmp_path, random):

@@ -70,12 +70,9 @@ def test_sensors_are_read_and_missing_ones_left_out(tmp_path):
     with Server("--sysfs", tmp_path) as server:
         assert [server.metric(name) for name in names] == [None] * 3
         fake_sysfs(tmp_path)
-        assert [server.metric(name) for name in names] == [71.5, 1.5e9, 2]
-        assert (
-            server.metric("throttled", reason="under_voltage")
-            == server.metric("throttled", reason="throttled")
-            == 1
-        )
+        assert [server.metric(name) for name in names] == [71.5, 1.5e9, 1]
+        assert server.metric("throttled", reason="frequency_capped") == 1
+        assert server.metric("throttled", reason="under_voltage") == 0
 
 
 def test_awkward_sensors(tmp_path):

@@ -176,7 +176,7 @@ class Metrics(Collector):
             ),
             (
                 "cpu_frequency_hertz",
-                "Each group of cores' current frequency.",
+                "Each group of cores' frequency, absent while a Pi's firmware overrides it.",
                 "policy",
                 self._sensors.frequencies(),
             ),
