@@ -4,12 +4,10 @@ from importlib.metadata import distribution
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import neonrpc
 
-onnxruntime.set_default_logger_severity(4)
 node = helper.make_node
 SILERO_FLAGS = ["--shape", "input=1x576", "--constant", "sr=16000", "--state", "state=stateN"]
 
@@ -78,6 +76,9 @@ def detector(random):
 
 def session(model):
     """Node by node: some of its fusions are wrong at the edges."""
+    import onnxruntime  # here, so that the importer's own tests need only onnx
+
+    onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

@@ -4,12 +4,20 @@ import re
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import neonrpc
-from neonrpc._onnx.lower import RULES
+from neonrpc._graph.builder import GraphBuilder
+from neonrpc._graph.values import folded
+from neonrpc._onnx.file import OnnxFile
+from neonrpc._onnx.fold import FOLDS
+from neonrpc._onnx.lower import LEFT_TO_THE_BOARD, RULES
+from neonrpc._onnx.scope import Scope
+from neonrpc._onnx.walk import Walk
+from onnx_models import answers, port, session
 from pages import ROOT
 
 FIRST_CONSTANT = {"Resize": 1, "Upsample": 1, "Dropout": 1}
@@ -20,6 +28,9 @@ REFUSED = {
 }
 REFUSED |= {f"{name}_mask": why for name, why in REFUSED.items()}
 REFUSED["test_convtranspose_3d"] = "only 1-D and 2-D"
+# Its expected values count what a last window overhangs as padding. The standard's text, its other
+# cases, onnxruntime and PyTorch do not.
+DISAGREES = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def as_arrays(values):
@@ -39,33 +50,96 @@ def applies(case):
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # from generating the cases of other operators
-    CASES = {case.name: case for case in load_model_tests(kind="node") if applies(case)}
+    EVERY_CASE = {case.name: case for case in load_model_tests(kind="node")}
+CASES = {name: case for name, case in EVERY_CASE.items() if applies(case)}
 
 
 def test_every_operator_has_cases_and_is_documented():
     operators = {case.model.graph.node[0].op_type for case in CASES.values()}
     assert operators == RULES.keys() - AT_IMPORT_ONLY
-    assert RULES.keys() <= set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text()))
+    assert FOLDS.keys() <= set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text()))
 
 
-@pytest.mark.parametrize("weights", ["stored", "fed"])
+@pytest.mark.parametrize("weights", ["stored", "fed", "all stored"])
 @pytest.mark.parametrize("name", CASES)
 def test_case(remote, name, weights):
     case = CASES[name]
     graph, (arrays, expected) = case.model.graph, map(as_arrays, case.data_sets[0])
-    given = {port.name: np.asarray(array) for port, array in zip(graph.input, arrays, strict=True)}
+    given = {each.name: np.asarray(array) for each, array in zip(graph.input, arrays, strict=True)}
     floats = [key for key, array in given.items() if array.dtype == np.float32]
     fed = floats[: 1 if weights == "stored" else FIRST_CONSTANT.get(graph.node[0].op_type)]
+    model = onnx.load_from_string(case.model.SerializeToString())
+    if weights == "all stored":
+        model.graph.input.append(port("idle", [1]))
+        model.graph.output.append(port("idle", [1]))
+        graph, fed, given["idle"] = model.graph, ["idle"], np.float32([0])
+        expected.append(given["idle"])
     feeds = {key: given.pop(key) for key in fed}
     wanted = {
-        port.name: array
-        for port, array in zip(graph.output, expected, strict=True)
+        each.name: array
+        for each, array in zip(graph.output, expected, strict=True)
         if array.dtype == np.float32
     }
     if name in REFUSED:
         with pytest.raises(neonrpc.InvalidArgument, match=REFUSED[name]):
-            neonrpc.Graph.from_onnx(case.model, constants=given, outputs=wanted)
+            neonrpc.Graph.from_onnx(model, constants=given, outputs=wanted)
         return
-    got = remote.load(neonrpc.Graph.from_onnx(case.model, constants=given, outputs=wanted))(feeds)
+    got = remote.load(neonrpc.Graph.from_onnx(model, constants=given, outputs=wanted))(feeds)
+    if name == DISAGREES:
+        wanted, other = answers(session(case.model), {"x": arrays[0]}), wanted
+        assert not np.allclose(wanted["y"], other["y"], case.rtol, case.atol)
     for key, array in wanted.items():
         np.testing.assert_allclose(got[key], array, case.rtol, case.atol, strict=True)
+
+
+def as_known(value):
+    if isinstance(value, list):
+        return list(map(as_known, value))
+    return value if value is None else np.asarray(as_arrays([value])[0])
+
+
+def assert_same(got, expected, rtol, atol):
+    if isinstance(expected, list):
+        for pair in zip(got, expected, strict=True):
+            assert_same(*pair, rtol, atol)
+    elif expected is None or expected.dtype.kind in "biuO":
+        np.testing.assert_array_equal(got, expected, strict=True)
+    else:
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(got.astype(float), expected.astype(float), rtol, atol)
+
+
+# What is not folded though its operator is, and cases whose expected values are not exact.
+NOT_FOLDED = re.compile(
+    r"training_dropout|FLOAT_?\w*_to_FLOAT8E8M0|scatter\w+mean_integer|elements_mean"
+)
+INEXACT = re.compile(r"dft_inverse|small_log_probability_float(32|64).*expanded")
+BY_DEFINITION = {
+    "AffineGrid", "Attention", "BlackmanWindow", "Celu", "CenterCropPad", "DynamicQuantizeLinear",
+    "HammingWindow", "HannWindow", "MeanVarianceNormalization", "RotaryEmbedding", "Selu", "Shrink",
+    "Softsign", "Swish", "ThresholdedRelu",
+}  # fmt: skip
+FOLDED = (FOLDS.keys() - LEFT_TO_THE_BOARD) | BY_DEFINITION | {"If"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, case in EVERY_CASE.items()
+        if {n.op_type for n in case.model.graph.node} <= FOLDED
+    ],
+)
+def test_folding_in_every_type(name):
+    case, file = EVERY_CASE[name], OnnxFile(EVERY_CASE[name].model)
+    graph, (inputs, expected) = file.model.graph, map(as_known, map(list, case.data_sets[0]))
+    top, given = (
+        Scope(file, graph),
+        {each.name: x for each, x in zip(graph.input, inputs, strict=True)},
+    )
+    walk = Walk(top, GraphBuilder(), given)
+    got = [folded(walk.value(top, each.name)) for each in graph.output]
+    if walk.refusals:
+        assert NOT_FOLDED.search(name), walk.refusals.error(name)
+    else:
+        assert_same(got, expected, case.rtol, 1e-6 if INEXACT.search(name) else case.atol)

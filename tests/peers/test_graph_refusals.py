@@ -163,9 +163,9 @@ def test_limits_on_nodes_and_depth():
         )
 
 
-def test_every_truncation_and_other_files(tmp_path):
+def test_every_truncation_and_other_sources(tmp_path):
     data, path = PLAIN.SerializeToString(), tmp_path / "cut.onnx"
-    for content in [*(data[:size] for size in range(len(data))), b"version https://git-lfs"]:
+    for content in (data[:size] for size in range(len(data))):
         path.write_bytes(content)
         with pytest.raises(neonrpc.InvalidArgument, match=r"cut\.onnx.*cut short"):
             from_onnx(path)

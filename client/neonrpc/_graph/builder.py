@@ -1,34 +1,40 @@
 """Collects the graph that travels. What changes nothing, or moves a constant, gets no node."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._contract import graph, operators
 from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.functions import ARITY
 from .._contract.tensors import (
     FLOAT32,
     INT32,
     Array,
+    DType,
     Shape,
     broadcast,
     check_shape,
+    expect_shape,
     resolve_axis,
     with_extent,
 )
-from .values import Operand, Value, check_constant
+from .memo import Memo, identity
+from .values import Operand, Value, check_constant, folded
 
 # IEEE 754 fixes their results, so it does not matter which machine works them out.
-_EXACT: dict[str, Callable[..., Array]] = {
+EXACT: dict[str, Callable[..., Array]] = {
+    "abs": np.abs,
     "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
     "div": np.divide,
+    "mul": np.multiply,
+    "neg": np.negative,
     "sqrt": np.sqrt,
+    "sub": np.subtract,
 }
+_APPLY = {function: operators.Apply(function) for function in ARITY}
 
 
 class ZeroPadding(NamedTuple):
@@ -42,60 +48,108 @@ def positions(count: int) -> Array:
     return np.arange(count, dtype=INT32)
 
 
+def _only_picks(operator: operators.Operator) -> bool:
+    """Whether each result is one of the inputs' values, so that their type does not matter."""
+    match operator:
+        case operators.Reshape() | operators.Transpose() | operators.Slice():
+            return True
+        case operators.Expand() | operators.Concat() | operators.Gather():
+            return True
+        case operators.Pool():
+            return not operator.averages
+        case operators.Resample():
+            return operator.resize.mode == "nearest"
+    return False
+
+
+def _exactly(function: str, operands: Sequence[Array]) -> Array:
+    check_constant(4 * math.prod(broadcast([each.shape for each in operands])))
+    with np.errstate(all="ignore"):
+        return np.asarray(EXACT[function](*operands))
+
+
+def _as_sent(constant: Array) -> Array:
+    return np.require(constant, FLOAT32, ["C", "A"])
+
+
 class GraphBuilder:
-    def __init__(self) -> None:
+    def __init__(self, memo: Memo | None = None) -> None:
         self.name = ""  # of the file's node that is being lowered
         self.weights = ""  # the names of its large constants
         self.paddings: dict[int, ZeroPadding] = {}  # by value, for a convolution to take over
+        self.memo = memo or Memo()
         self._count = 0
-        self._nodes: list[tuple[graph.Node, range]] = []
+        self._nodes: list[tuple[str, str, operators.Operator, list[int], range]] = []
         self._constants: dict[int, Array] = {}
-        self._numbered: dict[object, int] = {}
+        self._shapes: dict[Hashable, Sequence[Shape]] = {}
+        self._numbered: dict[Hashable, int] = {}
 
-    def new(self, shape: Shape) -> Value:
+    def new(self, shape: Shape, dtype: DType = FLOAT32) -> Value:
         self._count += 1
-        return Value(self._count - 1, shape)
+        return Value(self._count - 1, shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DType = FLOAT32) -> Array:
+        check_constant(math.prod(shape) * dtype.itemsize)
+        return self.memo.get(("zeros", shape, dtype), lambda: np.zeros(shape, dtype))
+
+    def holds(self, test: Callable[[Array], Any], x: Operand) -> bool:
+        """Whether x is a constant, and each of its values passes the test."""
+        array = folded(x)
+        return isinstance(array, np.ndarray) and self.memo.get(
+            test, lambda array: bool(np.all(test(array))), array
+        )
 
     def emit_all(self, operator: operators.Operator, *inputs: Operand) -> list[Operand]:
-        shapes = operator.shapes([each.shape for each in inputs])
-        for shape in shapes:
-            check_shape("its result", shape)
+        dtype = inputs[0].dtype
+        if dtype != FLOAT32 and not _only_picks(operator):
+            raise InvalidArgument(f"it would compute in {dtype}; Cast its input to float32 first")
+        given = tuple([each.shape for each in inputs])
+        if (shapes := self._shapes.get((operator, given))) is None:
+            shapes = operator.shapes(given)
+            for shape in shapes:
+                check_shape("its result", shape)
+            self._shapes[operator, given] = shapes  # most models repeat a few layers
         if len(self._nodes) > 2 * graph.MAX_NODES:
             raise LimitExceeded(f"the graph has more nodes than the limit, {graph.MAX_NODES}")
-        numbers = tuple(map(self._number, inputs))
+        numbers = [*map(self._number, inputs)]
         made = range(self._count, self._count + len(shapes))
-        node = graph.Node(name=self.name, inputs=numbers, operator=operator, weights=self.weights)
-        self._nodes.append((node, made))
-        values = [self.new(shape) for shape in shapes]
-        return [np.zeros(each.shape, FLOAT32) if 0 in each.shape else each for each in values]
+        self._nodes.append((self.name, self.weights, operator, numbers, made))
+        self._count = made.stop
+        return [
+            np.zeros(shape, dtype) if 0 in shape else Value(number, shape, dtype)
+            for number, shape in enumerate(shapes, made.start)
+        ]
 
     def emit(self, operator: operators.Operator, *inputs: Operand) -> Operand:
         return self.emit_all(operator, *inputs)[0]
 
     def apply(self, function: str, *given: Operand | float) -> Operand:
-        operands = [np.array(x, FLOAT32) if isinstance(x, int | float) else x for x in given]
-        if function in _EXACT and not any(isinstance(each, Value) for each in operands):
-            check_constant(4 * math.prod(broadcast([each.shape for each in operands])))
-            with np.errstate(all="ignore"):
-                return np.asarray(_EXACT[function](*operands, dtype=FLOAT32))
-        return self.emit(operators.Apply(function), *operands)
+        operands = [np.array(x, FLOAT32) if isinstance(x, (int, float)) else x for x in given]
+        is_exact = Value not in map(type, operands) and function in EXACT
+        if is_exact and all(each.dtype == FLOAT32 for each in operands):
+            return self.memo.get(function, lambda *arrays: _exactly(function, arrays), *operands)
+        return self.emit_all(_APPLY[function], *operands)[0]
 
     def reduce(self, kind: str, x: Operand, axes: Sequence[int]) -> Operand:
         return self.emit(operators.Reduce(kind, tuple(axes)), x) if axes else x
 
     def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
         shape = tuple(shape)
+        if shape == x.shape:
+            return x
         if math.prod(shape) != math.prod(x.shape) or min(shape, default=0) < 0:
             raise InvalidArgument(f"its input of shape {x.shape} cannot be reshaped to {shape}")
-        if not isinstance(x, Value):
-            return x.reshape(shape)
-        return x if shape == x.shape else self.emit(operators.Reshape(shape), x)
+        if isinstance(x, Value):
+            return self.emit(operators.Reshape(shape), x)
+        return self.memo.get(("reshape", shape), lambda array: np.reshape(array, shape), x)
 
     def transpose(self, x: Operand, axes: Sequence[int]) -> Operand:
-        if not isinstance(x, Value):
-            return x.transpose(axes)
-        is_plain = list(axes) == list(range(len(x.shape)))
-        return x if is_plain else self.emit(operators.Transpose(tuple(axes)), x)
+        axes = tuple(axes)
+        if axes == tuple(range(len(x.shape))):
+            return x
+        if isinstance(x, Value):
+            return self.emit(operators.Transpose(axes), x)
+        return self.memo.get(("transpose", axes), lambda array: np.transpose(array, axes), x)
 
     def expand(self, x: Operand, shape: Sequence[int]) -> Operand:
         if broadcast([x.shape, tuple(shape)], ["its input", "the target"]) == x.shape:
@@ -106,10 +160,13 @@ class GraphBuilder:
         rank = len(x.shape)
         if places == range(x.shape[axis]):
             return x
-        if not isinstance(x, Value) or (places.step < 0 and len(places) > 1):
-            return self.take(
-                x, axis, places.start + places.step * positions(len(places)).astype(int)
-            )
+        if not isinstance(x, Value):
+            cut = slice(places.start, places.stop if places.stop >= 0 else None, places.step)
+            index = (*[slice(None)] * axis, cut if places else slice(0))
+            return self.memo.get(("slice", axis, places), lambda array: np.asarray(array[index]), x)
+        if places.step < 0 and len(places) > 1:
+            steps = positions(len(places)).astype(int)
+            return self.take(x, axis, places.start + places.step * steps)
         start = with_extent((0,) * rank, axis, max(places.start, 0))
         step = with_extent((1,) * rank, axis, places.step if len(places) > 1 else 1)
         return self.emit(operators.Slice(start, step, with_extent(x.shape, axis, len(places))), x)
@@ -118,7 +175,8 @@ class GraphBuilder:
         """The places are in range, on one axis, and none is negative."""
         if not isinstance(x, Value):
             check_constant(x.nbytes // max(x.shape[axis], 1) * max(len(places) - x.shape[axis], 0))
-            return x.take(places, axis)
+            how = "take", axis, places.dtype, places.tobytes()
+            return self.memo.get(how, lambda array: np.take(array, places, axis), x)
         steps = np.diff(places)
         if len(places) and (steps > 0).all() and (steps == steps[:1]).all():
             step = int(steps[0]) if len(steps) else 1
@@ -130,10 +188,14 @@ class GraphBuilder:
         # Exporters leave empty parts of any shape.
         parts = [part for part in parts if 0 not in part.shape] or parts
         axis = resolve_axis("axis", axis, parts[0].shape)
+        if len(parts) == 1:
+            return parts[0]
         arrays = [part for part in parts if not isinstance(part, Value)]
-        if len(arrays) == len(parts):
-            return np.concatenate(arrays, axis)
-        return parts[0] if len(parts) == 1 else self.emit(operators.Concat(axis), *parts)
+        if len(arrays) < len(parts):
+            return self.emit(operators.Concat(axis), *parts)
+        check_constant(sum([array.nbytes for array in arrays]))
+        how = "concat", axis
+        return self.memo.get(how, lambda *all: np.concatenate(all, axis, casting="no"), *arrays)
 
     def finish(
         self,
@@ -144,41 +206,53 @@ class GraphBuilder:
         """A state has its value, its next and its initial one. What nothing needs is dropped."""
         results = {name: self._number(value) for name, value in outputs.items()}
         nexts = {name: self._number(following) for name, (_, following, _) in states.items()}
+        for name, (value, following, initial) in states.items():
+            expect_shape(f"what feeds state {name!r}", following.shape, value.shape)
+            if initial is not None:
+                expect_shape(f"the initial {name!r}", initial.shape, value.shape)
         needed, kept = {*results.values(), *nexts.values()}, []
-        for node, made in reversed(self._nodes):
+        for node in reversed(self._nodes):
+            *_, sources, made = node
             if not needed.isdisjoint(made):
-                needed.update(node.inputs)
-                kept.append((node, made))
+                needed.update(sources)
+                kept.append(node)
         kept.reverse()
         constants = [number for number in self._constants if number in needed]
+        if max(len(kept), len(constants)) > graph.MAX_NODES:
+            raise LimitExceeded(
+                f"the graph has {len(kept)} nodes and {len(constants)} constants; "
+                f"the limit on each is {graph.MAX_NODES}"
+            )
         order = [
             *(value.number for value in inputs.values()),
             *(value.number for value, _, _ in states.values()),
             *constants,
-            *(number for _, made in kept for number in made),
+            *(number for node in kept for number in node[-1]),
         ]
-        final = {number: place for place, number in enumerate(order)}
-        written = graph.Graph(
+        final = {number: place for place, number in enumerate(order)}.__getitem__
+        return graph.Graph(
             tuple(graph.Input(name, value.shape) for name, value in inputs.items()),
             tuple(
-                graph.State(name, value.shape, final[nexts[name]], initial)
+                graph.State(name, value.shape, final(nexts[name]), initial)
                 for name, (value, _, initial) in states.items()
             ),
-            tuple(np.require(self._constants[n], FLOAT32, ["C", "A"]) for n in constants),
-            tuple(replace(node, inputs=tuple(final[n] for n in node.inputs)) for node, _ in kept),
-            tuple(graph.Output(name, final[number]) for name, number in results.items()),
+            tuple(self.memo.get(_as_sent, _as_sent, self._constants[n]) for n in constants),
+            tuple(
+                graph.Node(
+                    name=name, inputs=(*map(final, sources),), operator=rule, weights=weights
+                )
+                for name, weights, rule, sources, _ in kept
+            ),
+            tuple(graph.Output(name, final(number)) for name, number in results.items()),
         )
-        written.infer()
-        return written
 
     def _number(self, operand: Operand) -> int:
         if isinstance(operand, Value):
             return operand.number
-        if not np.can_cast(operand.dtype, FLOAT32, "same_kind"):
-            raise InvalidArgument(f"it has a constant of type {operand.dtype}")
-        is_small = operand.size <= 16
-        key = (operand.shape, operand.dtype, operand.tobytes()) if is_small else id(operand)
-        if key not in self._numbered:
+        if (key := identity(operand)) not in self._numbered:
+            kind = operand.dtype.kind
+            if kind not in "biuf" or (kind != "f" and (_as_sent(operand) != operand).any()):
+                raise InvalidArgument(f"float32 cannot hold its constant of type {operand.dtype}")
             self._numbered[key] = self.new(operand.shape).number
             self._constants[self._numbered[key]] = operand
         return self._numbered[key]

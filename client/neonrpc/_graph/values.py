@@ -5,18 +5,22 @@ from typing import Any, TypeAlias
 
 from .._contract.errors import LimitExceeded
 from .._contract.sizes import format_size
-from .._contract.tensors import Array, Shape
+from .._contract.tensors import FLOAT32, Array, DType, Shape
 
 MAX_CONSTANT_BYTES = 256 << 20  # that the importer makes; the file's own may be larger
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Value:
-    """It is computed on the board, in float32. `is_bytes` if the file holds it as uint8."""
+    """A tensor that the board computes. It is held in float32, whatever its `dtype` in the file.
+
+    If only constants reach it, `folded` is NumPy's result, which may round otherwise.
+    """
 
     number: int
     shape: Shape
-    is_bytes: bool = False
+    dtype: DType = FLOAT32
+    folded: Array | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +30,24 @@ class Unknown:
     is_data: bool
 
 
+class DataSequence(list[Any]):
+    """A sequence that data reaches. Any other holds only arrays."""
+
+
 Operand: TypeAlias = Value | Array
 # A list is a sequence of tensors, and None an input that is left out.
 Known: TypeAlias = Operand | Unknown | list[Any] | None
 
 
 def is_data(value: Known) -> bool:
-    if isinstance(value, list):
-        return any(map(is_data, value))
-    return isinstance(value, Value) or (isinstance(value, Unknown) and value.is_data)
+    if isinstance(value, Value):
+        return value.folded is None
+    return value.is_data if isinstance(value, Unknown) else isinstance(value, DataSequence)
+
+
+def folded(value: Known) -> Known:
+    """An array in place of a constant that the board computes."""
+    return value.folded if isinstance(value, Value) and value.folded is not None else value
 
 
 def check_constant(nbytes: int) -> None:

@@ -1,7 +1,7 @@
 """Brings recurrent weights from any convention into the one that travels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,11 @@ class Family:
     gates: str  # in the order that travels
     torch_order: str
     keras_order: str
-    onnx_order: str
     other_letters: dict[str, str]
 
 
-GRU_FAMILY = Family("GRU", "zrn", "rzn", "zrn", "zrn", {"u": "z", "h": "n", "c": "n"})
-LSTM_FAMILY = Family("LSTM", "gifo", "ifgo", "ifgo", "iofg", {"c": "g"})
+GRU_FAMILY = Family("GRU", "zrn", "rzn", "zrn", {"u": "z", "h": "n", "c": "n"})
+LSTM_FAMILY = Family("LSTM", "gifo", "ifgo", "ifgo", {"c": "g"})
 
 
 def make_cell(
@@ -72,7 +71,7 @@ def make_cell(
                 f"projection has shape {projection.shape}; expected [outputs, {size}]"
             )
     outputs = size if projection is None else len(projection)
-    cell = Cell(
+    return Cell(
         reordered("input_weight", weight, weight.shape),
         reordered("hidden_weight", hidden_weight, (rows, outputs)),
         options.optional(reordered, "input_bias", input_bias, (rows,)),
@@ -80,13 +79,7 @@ def make_cell(
         peepholes=optional_snapshot("peepholes", peepholes),
         projection=None if projection is None else projection.T.copy(),
         cell_clip=cell_clip,
-    )
-    if any(curve.kind not in options.ACTIVATIONS for curve in curves):
-        return replace(cell, curves=tuple(curves))
-    # Every release of the server knows these.
-    gate, candidate, *output = [curve.kind for curve in curves] or ["sigmoid", "tanh"]
-    return replace(
-        cell, gate_activation=gate, activation=candidate, output_activation=next(iter(output), None)
+        curves=tuple(curves),
     )
 
 

@@ -33,7 +33,7 @@ class _Recurrent(Layer):
         import_extra("onnx", "onnx", "from_onnx")
         from .onnx_import import read_onnx
 
-        return cls._of(read_onnx(cls._family, path_or_model, node))
+        return cls._of(read_onnx(cls._family.name, path_or_model, node))
 
     @classmethod
     def _of(cls: type[_Self], description: Recurrent) -> _Self:

@@ -1,6 +1,8 @@
 """From a file and the caller's arguments to a graph for each shape of input."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ import numpy as np
 from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
 from .._contract.sizes import format_size
-from .._contract.tensors import FLOAT32, UINT8, Shape
+from .._contract.tensors import FLOAT32, UINT8, Shape, check_shape
 from .._graph.builder import GraphBuilder
-from .._graph.values import Known, Operand, Unknown, Value
+from .._graph.memo import Memo
+from .._graph.values import Known, Operand, Unknown, Value, folded
 from .file import OnnxFile
-from .ports import Port, Signature, type_name
+from .ports import Extents, Port, Signature, type_name
+from .scope import Scope, Site
 from .walk import Walk
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -28,6 +32,10 @@ class Importer:
             )
         self.name = self._file.path.stem if self._file.path else None
         self.ports = ports = Signature(self._file, shapes, constants, state, outputs)
+        self._top, self._memo = Scope(self._file, self._file.model.graph), Memo()
+        self._order: list[Site] = []
+        self._states_are_determined = False
+        self.fixed: Graph | None = None
         known = [port.shape for port in ports.fed if port.shape is not None]
         is_usable = all(port.dtype in (FLOAT32, UINT8) for port in (*ports.fed, *ports.states))
         if len(known) < len(ports.fed) or not is_usable or ports.is_cut:
@@ -35,23 +43,31 @@ class Importer:
             known = [port.shape for port in ports.fed if port.shape is not None]
         if not ports.fed:
             raise InvalidArgument("the model has no input left to feed, besides its state")
-        self.fixed = self.describe(known) if len(known) == len(ports.fed) else None
+        if len(known) == len(ports.fed):
+            self.fixed = self.describe(known)
+            del self._file, self._top, self._memo, self._order  # only another shape needs them
 
     def describe(self, shapes: Sequence[Shape]) -> Graph:
         """The graph for fed inputs of these shapes."""
         for port, shape in zip(self.ports.fed, shapes, strict=True):
             port.check(shape)
+            check_shape(f"input {port.name!r}", shape)
+        if self.fixed:
+            return self.fixed
+        states = self._state_extents(shapes)
+        unsettled = [name for name, extents in states.items() if str in map(type, extents)]
+        if not unsettled:
+            return self._write(shapes, states, {})
         failures = []
-        for states in self._state_shapes(shapes):
+        for batch in dict.fromkeys([*(extent for _, extent in self._open_axes(shapes)), 1]):
             try:
-                return self._write(shapes, states)
+                graph = self._write(shapes, states, dict.fromkeys(unsettled, batch))
             except InvalidArgument as error:
                 failures.append(error)
-        guessed = [port.name for port in self.ports.states if port.shape is None]
-        hint = (
-            f"\nIf {guessed[0]!r} was given the wrong shape, fix it in shapes=." if guessed else ""
-        )
-        raise InvalidArgument(f"{failures[0]}{hint}")
+            else:
+                self._check_determined(shapes, unsettled, batch)
+                return graph
+        raise InvalidArgument(f"{failures[0]}\n{self._open_state(unsettled[0])}")
 
     def summary(self) -> list[tuple[str, str]]:
         """Headings, each with its text."""
@@ -65,7 +81,7 @@ class Importer:
         counts = ", ".join(f"{name} {count}" for name, count in self._operators.most_common())
         return [
             *(
-                ("input", f"{port.name} {port.describe()}{' uint8' * (port.dtype == UINT8)}")
+                ("input", f"{port.name} {port.describe()}{' uint8' if port.dtype == UINT8 else ''}")
                 for port in inputs
             ),
             *(("output", f"{port.name} {port.describe()}") for port in outputs),
@@ -77,24 +93,37 @@ class Importer:
             ("weights", format_size(self._weight_bytes)),
         ]
 
-    def _walk(self, writer: GraphBuilder, given: dict[str, Known]) -> tuple[Walk, dict[str, Known]]:
-        walk, ports = Walk(self._file, writer), self.ports
-        walk.top.values.update({**ports.constants, **given})
+    def _walk(
+        self, builder: GraphBuilder, given: dict[str, Known]
+    ) -> tuple[Walk, dict[str, Known]]:
+        walk, ports = Walk(self._top, builder, {**self.ports.constants, **given}), self.ports
+        walk.follow(self._order)
         wanted = [*ports.outputs, *ports.feedback.values()]
-        results = {name: walk.value(walk.top, name) for name in wanted}
-        self._operators = walk.operators
-        self._weight_bytes = sum(array.nbytes for array in walk.weights.values())
-        return walk, results
+        return walk, {name: walk.value(self._top, name) for name in wanted}
+
+    def _count(self, walk: Walk) -> None:
+        """For the summary."""
+        nodes = list(walk.reached_by_data())
+        self._operators = Counter(site.operator for site, _ in nodes)
+        arrays = (folded(each) for _, inputs in nodes for each in inputs)
+        sizes = {
+            id(x): x.nbytes for x in arrays if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        }
+        self._weight_bytes = sum(sizes.values())
 
     def _survey(self) -> None:
         """Finds what can be found without the shapes: refusals, and inputs that nothing needs."""
         ports = self.ports
         every = (*ports.fed, *ports.states)
-        walk, _ = self._walk(GraphBuilder(), {port.name: Unknown(is_data=True) for port in every})
+        builder = GraphBuilder()
+        walk, _ = self._walk(builder, {port.name: Unknown(is_data=True) for port in every})
+        self._memo = builder.memo
+        self._count(walk)
+        reached = walk.values[self._top]
         ports.fed = [
             port
             for port in ports.fed
-            if port.name in walk.reached or (port.dtype in (FLOAT32, UINT8) and not ports.is_cut)
+            if port.name in reached or (port.dtype in (FLOAT32, UINT8) and not ports.is_cut)
         ]
         wrong = [port for port in ports.fed if port.dtype not in (FLOAT32, UINT8)]
         wrong += [port for port in ports.states if port.dtype != FLOAT32]
@@ -111,51 +140,97 @@ class Importer:
         if walk.refusals:
             raise walk.refusals.error(self._file.label)
 
-    def _state_shapes(self, shapes: Sequence[Shape]) -> Iterator[list[Shape]]:
-        """An open extent follows its symbol. Without one it is a batch: an input's, or else 1."""
-        ports = self.ports
-        opened = [
+    def _open_axes(self, shapes: Sequence[Shape]) -> list[tuple[str, int]]:
+        """The inputs' axes that the file leaves open, each with its symbol and its extent."""
+        declared = (self.ports.as_declared[port.name].extents for port in self.ports.fed)
+        return [
             (symbol, extent)
-            for port, shape in zip(ports.fed, shapes, strict=True)
-            for symbol, extent in zip(
-                ports.as_declared[port.name].extents or "?" * len(shape), shape, strict=True
-            )
+            for extents, shape in zip(declared, shapes, strict=True)
+            for symbol, extent in zip(extents or "?" * len(shape), shape, strict=True)
             if isinstance(symbol, str)
         ]
-        symbols = {symbol: extent for symbol, extent in opened if symbol != "?"}
 
-        def shape_of(port: Port, batch: int) -> Shape:
+    def _state_extents(self, shapes: Sequence[Shape]) -> dict[str, Extents]:
+        """An open extent follows the inputs that have its symbol, if they agree."""
+        ports, found, states = self.ports, defaultdict[int | str, set[int]](set), {}
+        for symbol, extent in self._open_axes(shapes):
+            found[symbol].add(extent)
+        symbols = {key: each.pop() for key, each in found.items() if len(each) == 1 and key != "?"}
+        for port in ports.states:
+            extents = tuple(symbols.get(each, each) for each in port.extents or ())
             if port.shape is None and port.name in ports.initial:
-                return ports.initial[port.name].shape
-            if port.extents is None:
-                raise InvalidArgument(
-                    f"the file has no shape for {port.name!r}; give it in shapes="
+                extents = ports.initial[port.name].shape
+            elif port.extents is None or sum(isinstance(each, str) for each in extents) > 1:
+                raise self._open_state(port.name)
+            states[port.name] = extents
+        return states
+
+    def _check_determined(self, shapes: Sequence[Shape], names: list[str], batch: int) -> None:
+        """The file shows that the states' open axes are the batch if no other extent would do."""
+        if self._states_are_determined:
+            return
+        free = self._free_state(shapes, names, batch)
+        if free and batch <= 1:  # which broadcasts to any extent, so a larger one is tried too
+            declared = (self.ports.as_declared[port.name].extents for port in self.ports.fed)
+            larger = [
+                tuple(
+                    2 if isinstance(symbol, str) and extent == batch else extent
+                    for symbol, extent in zip(extents or shape, shape, strict=True)
                 )
-            return tuple(symbols.get(e, batch) if isinstance(e, str) else e for e in port.extents)
+                for extents, shape in zip(declared, shapes, strict=True)
+            ]
+            if self._runs(larger, dict.fromkeys(names, 2)):
+                free = self._free_state(larger, names, 2)
+        if free:
+            raise self._open_state(free)
+        self._states_are_determined = True
 
-        batches = [*(extent for _, extent in opened), 1]
-        tries = (tuple(shape_of(port, batch) for port in ports.states) for batch in batches)
-        return map(list, dict.fromkeys(tries))
+    def _free_state(self, shapes: Sequence[Shape], names: list[str], batch: int) -> str | None:
+        """One that may have another extent: alone, with its like, or with all the others."""
+        declared = {port.name: port.extents for port in self.ports.states}
+        alike = [tuple(other for other in names if declared[other] == declared[n]) for n in names]
+        for group in dict.fromkeys([*zip(names), *alike, tuple(names)]):
+            for other in {1, batch + 1, 3 * batch} - {batch}:
+                if self._runs(shapes, dict.fromkeys(names, batch) | dict.fromkeys(group, other)):
+                    return group[0]
+        return None
 
-    def _write(self, shapes: Sequence[Shape], state_shapes: Sequence[Shape]) -> Graph:
-        ports, writer = self.ports, GraphBuilder()
-        fed, states = (
-            {
-                port.name: Value(writer.new(shape).number, shape, port.dtype == UINT8)
-                for port, shape in zip(some, theirs, strict=True)
-            }
-            for some, theirs in ((ports.fed, shapes), (ports.states, state_shapes))
+    def _runs(self, shapes: Sequence[Shape], open_extents: dict[str, int]) -> bool:
+        try:
+            self._write(shapes, self._state_extents(shapes), open_extents)
+        except InvalidArgument:
+            return False
+        return True
+
+    def _open_state(self, name: str) -> InvalidArgument:
+        return InvalidArgument(
+            f"the file leaves the shape of the state {name!r} open: "
+            f"{self.ports.as_declared[name].describe()}; give it in shapes="
         )
+
+    def _write(
+        self, shapes: Sequence[Shape], extents: dict[str, Extents], open_extents: dict[str, int]
+    ) -> Graph:
+        """`extents` are the states', and `open_extents` what stands for the open one of each."""
+        ports, builder = self.ports, GraphBuilder(Memo(self._memo))
+        fed = {
+            port.name: builder.new(shape, port.dtype or FLOAT32)
+            for port, shape in zip(ports.fed, shapes, strict=True)
+        }
+        states = {
+            name: builder.new(tuple(open_extents[name] if isinstance(e, str) else e for e in own))
+            for name, own in extents.items()
+        }
         given: dict[str, Known] = {
-            name: np.zeros(value.shape, FLOAT32) if 0 in value.shape else value
+            name: np.zeros(value.shape, value.dtype) if 0 in value.shape else value
             for name, value in (fed | states).items()
         }
-        walk, results = self._walk(writer, given)
+        walk, results = self._walk(builder, given)
         if walk.refusals:
             inputs = ", ".join(f"{name} {value.shape}" for name, value in fed.items())
             raise walk.refusals.error(f"{self._file.label}, fed {inputs},")
         floats = {name: _as_result(name, result) for name, result in results.items()}
-        return writer.finish(
+        graph = builder.finish(
             fed,
             {
                 name: (value, floats[ports.feedback[name]], ports.initial.get(name))
@@ -163,14 +238,17 @@ class Importer:
             },
             {name: floats[name] for name in ports.outputs},
         )
+        if not self._order:
+            self._count(walk)
+        self._memo, self._order = builder.memo, walk.certain_order()
+        named = {output.name: output for output in graph.outputs}
+        return replace(graph, outputs=tuple(named[name] for name in ports.outputs))  # with repeats
 
 
 def _as_result(name: str, result: Known) -> Operand:
-    if isinstance(result, Value) and not result.is_bytes:
+    if isinstance(result, Value | np.ndarray) and result.dtype == FLOAT32:
         return result
-    if isinstance(result, np.ndarray) and result.dtype == FLOAT32:
-        return result
-    kind = "uint8" if isinstance(result, Value) else type_name(getattr(result, "dtype", None))
+    kind = type_name(getattr(result, "dtype", None))
     raise InvalidArgument(
         f"the output {name!r} is {kind}, but results are float32; leave it out with outputs="
     )

@@ -1,29 +1,23 @@
 """An ONNX node as the rules for lowering it see it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.tensors import Array
-from .._graph.values import Known, Operand, Value
+from .._graph.values import Known, Operand, Value, folded
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
+@dataclass(slots=True)
 class Node:
-    def __init__(self, proto: Any, opset: int, inputs: Sequence[Known]) -> None:
-        self.operator: str = proto.op_type
-        self.opset, self.inputs, self.output_count = opset, inputs, len(proto.output)
-        self.attributes = {
-            each.name: _plain(helper.get_attribute_value(each)) for each in proto.attribute
-        }
+    operator: str
+    opset: int
+    attributes: dict[str, Any]
+    inputs: Sequence[Known]
+    outputs: Sequence[str]
 
     def __getitem__(self, position: int) -> Operand:
         operand = self.optional(position)
@@ -33,7 +27,7 @@ class Node:
 
     def optional(self, position: int) -> Operand | None:
         given = self.inputs[position] if position < len(self.inputs) else None
-        if given is None or isinstance(given, Value | np.ndarray):
+        if given is None or isinstance(given, (Value, np.ndarray)):
             return given
         raise InvalidArgument(f"its input {position} is not a tensor")
 
@@ -52,12 +46,13 @@ class Node:
         return given
 
     def constant(self, position: int, role: str) -> Array | None:
-        given = self.optional(position)
-        if isinstance(given, Value):
-            raise InvalidArgument(f"its {role} must be constant; name that input in constants=")
-        return given
+        given = folded(self.optional(position))
+        if given is None or isinstance(given, np.ndarray):
+            return given
+        raise InvalidArgument(f"its {role} must be constant; name that input in constants=")
 
     def numbers(self, position: int, role: str) -> list[Any]:
         """An input that older opsets have as an attribute. It is empty if it is left out."""
         given = self.constant(position, role)
-        return list(self.get(role, []) if given is None else given.reshape(-1).tolist())
+        found = self.get(role, []) if given is None else given.ravel().tolist()
+        return list(found) if isinstance(found, list) else [found]

@@ -150,16 +150,15 @@ class Signature:
             for name in self.feedback
             if name in stored
         }
-        self.fed = [inputs[name] for name in free if name not in {*self.constants, *self.feedback}]
+        taken, sources = {*self.constants, *self.feedback}, set(self.feedback.values())
+        self.fed = [inputs[name] for name in free if name not in taken]
         self.is_cut = outputs is not None
         wanted: Sequence[str] = (
             options.several("outputs", outputs, tensor_named)
             if self.is_cut
-            else list(self.declared)
+            else [each.name for each in graph.output]
         )
-        self.outputs = [
-            name for name in dict.fromkeys(wanted) if name not in self.feedback.values()
-        ]
+        self.outputs = [name for name in wanted if name not in sources]
         if not self.outputs:
             raise InvalidArgument("the model has no output besides its state; name one in outputs=")
 

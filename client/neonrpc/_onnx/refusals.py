@@ -3,7 +3,6 @@
 from typing import Any
 
 from .._contract.errors import InvalidArgument
-from .file import subgraphs
 
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm")
 
@@ -12,14 +11,14 @@ def is_quantised(operator: str) -> bool:
     return any(word in operator for word in _QUANTISED)
 
 
-def why_not(node: Any, lacks_rule: bool) -> str | None:
-    if node.op_type != "If" and subgraphs(node):
-        return "loops are not supported"
-    if not lacks_rule:
-        return None
+def unsupported(node: Any) -> InvalidArgument:
+    if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+        return InvalidArgument("its result is random")
     if is_quantised(node.op_type):
-        return "the file is quantised; use the float model, and load it with precision='int8'"
-    return f"not supported, from {node.domain}" if node.domain else "not supported"
+        return InvalidArgument(
+            "the file is quantised; use the float model, and load it with precision='int8'"
+        )
+    return InvalidArgument(f"not supported, from {node.domain}" if node.domain else "not supported")
 
 
 class Refusals:

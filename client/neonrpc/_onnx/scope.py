@@ -1,13 +1,17 @@
-"""A name has its own meaning in each branch of a graph, and in each call of a function."""
+"""A file's nodes, each read once for all shapes, in the scopes that give their names a meaning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import onnx
+from onnx import helper
 
 from .._contract.errors import InvalidArgument
+from .._contract.tensors import Array
 from .._graph.values import Known
-from .file import OnnxFile, subgraphs, versions
+from .file import OnnxFile, versions
+from .node import Node
 
 
 def label(node: Any) -> str:
@@ -15,61 +19,128 @@ def label(node: Any) -> str:
 
 
 class Scope:
-    def __init__(self, body: Any, opsets: dict[str, int], parent: "Scope | None" = None) -> None:
-        self.body, self.opsets, self._parent = body, opsets, parent
-        # The caller's, within a function.
-        self._attributes: dict[str, Any] = parent._attributes if parent else {}
-        self.may_be_dead: bool = parent.may_be_dead if parent else False  # an undecided branch
-        self.stored = {tensor.name: tensor for tensor in getattr(body, "initializer", ())}
-        self.values: dict[str, Known] = {}
-        self.links: dict[str, tuple[Scope, str]] = {}  # to and from branches and functions
-        self.pending: set[str] = set()
-        self.makers: dict[str, Any] = {}
-        for node in body.node:
-            for name in filter(None, node.output):
+    """A graph, one of its branches, or one call of a function."""
+
+    def __init__(self, file: OnnxFile, body: Any, within: "Site | None" = None) -> None:
+        self.file, self.within = file, within
+        outer = within.scope if within else None
+        self.opsets: dict[str, int] = outer.opsets if outer else file.versions
+        self.callers_attributes: dict[str, Any] = outer.callers_attributes if outer else {}
+        self.arguments: dict[str, str] = {}  # a function's inputs, with the caller's names for them
+        if within and isinstance(body, onnx.FunctionProto):
+            self.opsets = self.opsets | versions(body.opset_import)
+            given = *body.attribute_proto, *within.proto.attribute
+            self.callers_attributes = {each.name: each for each in given}
+            self.arguments = dict.fromkeys(body.input, "")
+            self.arguments.update(zip(body.input, within.inputs, strict=False))
+            self._parent, self.outputs = None, list(body.output)
+        else:
+            self._parent, self.outputs = outer, [each.name for each in body.output]
+        self._stored = {tensor.name: tensor for tensor in getattr(body, "initializer", ())}
+        self._arrays: dict[str, Array] = {}
+        self.sites = [Site(self, node) for node in body.node]
+        self.makers: dict[str, tuple[Site, int]] = {}  # with the place among its outputs
+        for site in self.sites:
+            for place, name in enumerate(site.outputs):
                 if name in self.makers:
                     raise InvalidArgument(f"two nodes of the model make {name!r}")
-                self.makers[name] = node
+                if name:
+                    self.makers[name] = site, place
 
-    def owner(self, name: str) -> "Scope | None":
-        if any(name in own for own in (self.values, self.makers, self.stored, self.links)):
-            return self
-        return self._parent and self._parent.owner(name)
+    def owner(self, name: str) -> "Scope":
+        """The outermost one, if none has the name."""
+        is_own = name in self.makers or name in self._stored
+        return self if is_own or not self._parent else self._parent.owner(name)
 
-    def branch(self, graph: Any) -> "Scope":
-        return Scope(graph, self.opsets, self)
+    def stored(self, name: str) -> Array | None:
+        if name in self._stored and name not in self._arrays:
+            self._arrays[name] = self.file.array(self._stored[name])
+        return self._arrays.get(name)
 
-    def call(self, node: Any, function: Any) -> "Scope":
-        inner = Scope(function, self.opsets | versions(function.opset_import))
-        inner.may_be_dead = self.may_be_dead
-        inner._attributes = {
-            each.name: each for each in (*function.attribute_proto, *node.attribute)
-        }
-        inner.links = {
-            formal: (self, given) for formal, given in zip(function.input, node.input, strict=False)
-        }
-        inner.values = dict.fromkeys(function.input[len(node.input) :])
-        return inner
-
-    def bound(self, node: Any) -> Any:
-        """The node with the caller's attributes in place of those that refer to them."""
-        if not any(attribute.ref_attr_name for attribute in node.attribute):
-            return node
-        copy = onnx.NodeProto()
-        copy.CopyFrom(node)
-        del copy.attribute[:]
-        for attribute in node.attribute:
-            wanted = attribute.ref_attr_name
-            if given := self._attributes.get(wanted) if wanted else attribute:
-                copy.attribute.append(given)
-                copy.attribute[-1].name = attribute.name
-        return copy
-
-    def every_node(self, file: OnnxFile) -> Iterator[tuple["Scope", Any]]:
+    def every_site(self) -> Iterator["Site"]:
         """Those of all branches, loops and calls too."""
-        for node in map(self.bound, self.body.node):
-            yield self, node
-            if function := file.function(node):
-                yield from self.call(node, function).every_node(file)
-            for graph in subgraphs(node):
-                yield from self.branch(graph).every_node(file)
+        for site in self.sites:
+            yield site
+            for inner in filter(None, (site.function, *site.bodies.values())):
+                yield from inner.every_site()
+
+
+class Site:
+    """A node where it stands in the file."""
+
+    def __init__(self, scope: Scope, proto: Any) -> None:
+        self.scope, self.proto = scope, _bound(proto, scope.callers_attributes)
+        self.inputs, self.outputs, self.label = (
+            tuple(proto.input),
+            tuple(proto.output),
+            label(proto),
+        )
+        self.operator: str = proto.op_type if proto.domain in ("", "ai.onnx") else ""
+        function = scope.file.function(proto)
+        self.function = Scope(scope.file, function, self) if function else None
+
+    @cached_property
+    def bodies(self) -> dict[str, Scope]:
+        """The branches of an If, or the body of a loop."""
+        graphs = (each for each in self.proto.attribute if each.HasField("g"))
+        return {each.name: Scope(self.scope.file, each.g, self) for each in graphs}
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """They are checked against the schema, unless all that the node has is a tensor."""
+        if self.operator != "Constant" or [each.type for each in self.proto.attribute] != [
+            onnx.AttributeProto.TENSOR
+        ]:
+            self._check()
+        given = self.proto.attribute
+        return {each.name: self._plain(helper.get_attribute_value(each)) for each in given}
+
+    @cached_property
+    def meaning(self) -> bytes:
+        """Nodes that have the same one give the same results for the same inputs."""
+        kind = f"{self.operator} {self.scope.opsets.get('')} {[*map(bool, self.outputs)]}".encode()
+        return b" ".join([kind, *(each.SerializeToString() for each in self.proto.attribute)])
+
+    def node(self, inputs: Sequence[Known]) -> Node:
+        return Node(
+            self.operator, self.scope.opsets.get("", 0), self.attributes, inputs, self.outputs
+        )
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._plain, value))
+        if isinstance(value, onnx.TensorProto):
+            return self.scope.file.array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _check(self) -> None:
+        opset = self.scope.opsets.get("", 0)
+        try:
+            is_current = not onnx.defs.get_schema(self.operator, opset).deprecated
+        except onnx.defs.SchemaError:
+            is_current = False
+        # onnxruntime writes LayerNormalization into older opsets, and newer releases of onnx
+        # withdraw GroupNormalization from opset 18.
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version = onnx.IR_VERSION
+        context.opset_imports = {"": opset if is_current else onnx.defs.onnx_opset_version()}
+        self.proto.domain = ""
+        try:
+            onnx.checker.check_node(self.proto, context)
+        except onnx.checker.ValidationError as error:
+            raise InvalidArgument(str(error).partition("\n")[0]) from None
+
+
+def _bound(node: Any, callers: dict[str, Any]) -> Any:
+    """The node with the caller's attributes in place of those that refer to them."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    del copy.attribute[:]
+    for attribute in node.attribute:
+        wanted = attribute.ref_attr_name
+        if given := callers.get(wanted) if wanted else attribute:
+            copy.attribute.append(given)
+            copy.attribute[-1].name = attribute.name
+    return copy

@@ -5,43 +5,38 @@ goes on, so that one error can list them all.
 """
 
 import math
-from collections import Counter
-from collections.abc import Generator, Sequence
-from typing import Any, TypeAlias
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from itertools import takewhile
+from typing import TypeAlias
 
 import numpy as np
-import onnx
 
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.layers import NARROWED_FROM
-from .._contract.tensors import Array
+from .._contract.sizes import format_size
+from .._contract.tensors import FLOAT32
 from .._graph.builder import GraphBuilder
-from .._graph.values import Known, Unknown, Value, check_constant, is_data
-from .file import OnnxFile
-from .fold import Folder
+from .._graph.values import DataSequence, Known, Unknown, Value, check_constant, folded, is_data
+from .fold import FOLDS, definition, fold
 from .lower import LEFT_TO_THE_BOARD, RULES, lower
-from .node import Node
-from .refusals import Refusals, why_not
-from .scope import Scope, label
+from .refusals import Refusals, unsupported
+from .scope import Scope, Site
 
+MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's own weights
 # It yields the names whose values it needs. Real models are too deep for Python's own stack.
 _Walk: TypeAlias = Generator[tuple[Scope, str], Known, Known]
 _READS_ONLY_A_SHAPE = ("Shape", "Size")
 
 
-def _is_unknown(value: Known) -> bool:
-    return any(map(_is_unknown, value)) if isinstance(value, list) else isinstance(value, Unknown)
-
-
 class Walk:
-    def __init__(self, file: OnnxFile, writer: GraphBuilder | None) -> None:
-        """With no writer, it only folds."""
-        self._file, self._writer, self._folder = file, writer, Folder()
-        self.top = Scope(file.model.graph, file.versions)
+    def __init__(self, top: Scope, builder: GraphBuilder, given: dict[str, Known]) -> None:
+        self._builder, self._given, self._folded_bytes = builder, given, 0
+        self.values: dict[Scope, dict[str, Known]] = defaultdict(lambda: {"": None})
+        self._top, self._pending = top, set[tuple[Scope, str]]()
+        self._inner: dict[Site, Scope | None] = {}  # the body that stands in for a visited node
+        self._undecided: set[Scope] = set()  # branches that may never be taken
         self.refusals = Refusals()
-        self.reached: set[str] = set()  # among the top scope's names
-        self.operators: Counter[str] = Counter()  # of the nodes that data passes through
-        self.weights: dict[int, Array] = {}  # that they read
 
     def value(self, scope: Scope, name: str) -> Known:
         stack, reply = [self._resolve(scope, name)], None
@@ -54,7 +49,30 @@ class Walk:
                 reply = done.value
         return reply
 
-    def shape_of_unknown(self, node: Any) -> Known:
+    def certain_order(self) -> list[Site]:
+        """The nodes visited before any choice of a body, which every other shape needs too."""
+        return list(takewhile(lambda site: not (site.bodies or self._inner[site]), self._inner))
+
+    def follow(self, order: Sequence[Site]) -> None:
+        """Visits nodes in an earlier walk's order, which is quicker than finding it again."""
+        for site in order:
+            scope, values = site.scope, self.values[site.scope]
+            self._visit(
+                site, [values[n] if n in values else self.value(scope, n) for n in site.inputs]
+            )
+
+    def reached_by_data(self) -> Iterator[tuple[Site, list[Known]]]:
+        """The nodes that data passes through, each with its inputs."""
+        for site in self._inner:
+            inputs = [self.value(site.scope, name) for name in site.inputs]
+            sources = inputs[:1] if site.operator == "CastLike" else inputs
+            if site.operator not in ("If", *_READS_ONLY_A_SHAPE) and any(map(is_data, sources)):
+                yield site, inputs
+
+    def body_of(self, site: Site) -> Scope | None:
+        return site.function or self._inner.get(site)
+
+    def shape_of_unknown(self, site: Site) -> Known:
         return Unknown(is_data=False)
 
     def missing(self, name: str) -> Known:
@@ -64,133 +82,142 @@ class Walk:
 
     def _resolve(self, start: Scope, name: str) -> _Walk:
         scope = start.owner(name)
-        if scope is None:
-            return self.missing(name) if name else None
-        if scope is self.top:
-            self.reached.add(name)
-        if name not in scope.values:
-            if name in scope.pending:
-                raise InvalidArgument(f"the model has a cycle: {name!r} depends on itself")
-            scope.pending.add(name)
-            if name in scope.makers and name not in scope.links:
-                yield from self._visit(scope, scope.bound(scope.makers[name]))
-            if name in scope.links:
-                scope.values[name] = yield scope.links[name]
-            elif name not in scope.makers:
-                scope.values[name] = self._stored(scope.stored[name])
-            elif name not in scope.values:
-                reason = f"its output {name!r} is not float32"
-                scope.values[name] = self._refuse(scope, scope.makers[name], reason)
-        return scope.values[name]
+        values = self.values[scope]
+        if name in values:
+            return values[name]
+        if (scope, name) in self._pending:
+            raise InvalidArgument(f"the model has a cycle: {name!r} depends on itself")
+        self._pending.add((scope, name))
+        if scope is self._top and name in self._given:
+            values[name] = self._given[name]
+        elif scope.within and name in scope.arguments:
+            values[name] = yield scope.within.scope, scope.arguments[name]
+        elif name not in scope.makers:
+            stored = scope.stored(name)
+            values[name] = self.missing(name) if stored is None else stored
+        else:
+            site, place = scope.makers[name]
+            if not site.function and site not in self._inner:
+                inputs = []
+                for each in site.inputs:
+                    inputs.append(values[each] if each in values else (yield scope, each))
+                if site.operator == "If" and [type(folded(each)) for each in inputs] != [
+                    np.ndarray
+                ]:
+                    yield from self._survey_branches(site, inputs)
+                else:
+                    self._visit(site, inputs)
+            if inner := self.body_of(site):
+                if place >= len(inner.outputs):
+                    raise InvalidArgument(f"node {site.label!r} has more outputs than its body")
+                values[name] = yield inner, inner.outputs[place]
+            elif name not in values:
+                values[name] = self._refuse(site, f"its output {name!r} is not float32")
+        return values[name]
 
-    def _stored(self, tensor: Any) -> Array:
-        array = self._file.array(tensor)
-        self._folder.allow_for(array.nbytes)
-        return array
-
-    def _visit(self, scope: Scope, node: Any) -> _Walk:
-        if function := self._file.function(node):
-            _link(scope, node, scope.call(node, function), function.output)
-            return None
-        if not scope.values.keys().isdisjoint(node.output):
-            return None  # it has run, and left this output out
-        inputs = []
-        for name in node.input:
-            inputs.append((yield scope, name))
-        results: Sequence[Known]
+    def _visit(self, site: Site, inputs: list[Known]) -> None:
         try:
-            if node.op_type == "If" and node.domain in ("", "ai.onnx"):
-                return (yield from self._branch(scope, node, inputs))
-            results = self._evaluate(scope, node, inputs)
+            made = self._evaluate(site, inputs)
         except LimitExceeded as error:
-            raise LimitExceeded(f"{node.op_type} {label(node)!r}: {error}") from None
+            raise LimitExceeded(f"{site.proto.op_type} {site.label!r}: {error}") from None
         except InvalidArgument as error:
-            results = [self._refuse(scope, node, str(error))] * len(node.output)
-        scope.values.update(
-            (name, result) for name, result in zip(node.output, results, strict=False) if name
-        )
-        return None
+            made = [self._refuse(site, str(error))] * len(site.outputs)
+        self._keep(site, made)
 
-    def _refuse(self, scope: Scope, node: Any, reason: str) -> Unknown:
-        if not scope.may_be_dead:
-            self.refusals.add(node.op_type, label(node), reason)
+    def _keep(self, site: Site, made: Sequence[Known] | Scope) -> None:
+        if isinstance(made, Scope):
+            self._inner[site] = made
+            return
+        self._inner[site], values = None, self.values[site.scope]
+        for name, value in zip(site.outputs, made, strict=False):
+            if name:
+                values[name] = value
+
+    def _refuse(self, site: Site, reason: str) -> Unknown:
+        outer: Site | None = site
+        while outer and outer.scope not in self._undecided:
+            outer = outer.scope.within
+        if not outer:
+            self.refusals.add(site.proto.op_type, site.label, reason)
         return Unknown(is_data=True)
 
-    def _branch(self, scope: Scope, node: Any, inputs: Sequence[Known]) -> _Walk:
-        graphs = {each.name: each.g for each in node.attribute}
-        if len(inputs) != 1 or graphs.keys() != {"then_branch", "else_branch"}:
-            raise InvalidArgument("it needs a condition and two branches")
-        (condition,) = inputs
-        if isinstance(condition, np.ndarray) and condition.size == 1:
-            graph = graphs["then_branch" if condition.item() else "else_branch"]
-            _link(scope, node, scope.branch(graph), [each.name for each in graph.output])
-            return None
-        if condition != Unknown(is_data=False):
-            self._refuse(scope, node, "a branch that depends on data is not supported")
-        carries_data = is_data(condition)
-        for graph in graphs.values():
-            inner = scope.branch(graph)
-            inner.may_be_dead = True
-            for output in graph.output:
-                carries_data |= is_data((yield inner, output.name))
-        scope.values.update(dict.fromkeys(filter(None, node.output), Unknown(carries_data)))
+    def _survey_branches(self, site: Site, inputs: Sequence[Known]) -> _Walk:
+        """For an If whose condition is not known."""
+        if len(inputs) != 1 or is_data(inputs[0]):
+            self._refuse(site, "a branch that depends on data is not supported")
+        carries_data = any(map(is_data, inputs))
+        self._undecided.update(site.bodies.values())
+        for branch in site.bodies.values():
+            for output in branch.outputs:
+                carries_data |= is_data((yield branch, output))
+        self._keep(site, [Unknown(carries_data)] * len(site.outputs))
         return None
 
-    def _evaluate(self, scope: Scope, node: Any, inputs: Sequence[Known]) -> Sequence[Known]:
-        operator = node.op_type if node.domain in ("", "ai.onnx") else None
-        if operator == "Constant" and [each.name for each in node.attribute] == ["value"]:
-            return [self._stored(node.attribute[0].t)]
-        if operator in _READS_ONLY_A_SHAPE and _is_unknown(inputs[0] if inputs else None):
-            return [self.shape_of_unknown(node)]
-        if operator == "CastLike" and len(inputs) == 2 and is_data(inputs[1]):
-            levels = isinstance(inputs[1], Value) and inputs[1].is_bytes
-            inputs = [inputs[0], np.zeros(0, np.uint8 if levels else np.float32)]
+    def _evaluate(self, site: Site, inputs: list[Known]) -> Sequence[Known] | Scope:
+        operator, is_unknown = site.operator, Unknown in map(type, inputs)
+        if operator == "If":
+            condition = np.asarray(folded(inputs[0])).ravel()
+            if len(condition) != 1 or site.bodies.keys() != {"then_branch", "else_branch"}:
+                raise InvalidArgument("it needs one condition and two branches")
+            return site.bodies["then_branch" if condition[0] else "else_branch"]
+        if site.bodies:
+            raise InvalidArgument("loops are not supported")
+        if operator == "Constant" and isinstance(
+            stored := site.attributes.get("value"), np.ndarray
+        ):
+            return [stored]
+        if operator in _READS_ONLY_A_SHAPE:
+            if is_unknown:
+                return [self.shape_of_unknown(site)]
+            return lower(self._builder, site.node(inputs))
+        if (
+            operator == "CastLike"
+            and len(inputs) == 2
+            and (is_data(inputs[1]) or type(inputs[1]) is Value)
+        ):
+            inputs[1] = np.zeros(0, getattr(inputs[1], "dtype", FLOAT32))
+            is_unknown = isinstance(inputs[0], Unknown)
         has_data = any(map(is_data, inputs))
-        if reason := why_not(node, has_data and operator not in RULES):
-            raise InvalidArgument(reason)
-        if has_data and operator not in _READS_ONLY_A_SHAPE:
-            self.operators[node.op_type] += 1
-            arrays = [each for each in inputs if isinstance(each, np.ndarray)]
-            self.weights.update((id(each), each) for each in arrays if each.dtype.kind == "f")
-        if any(map(_is_unknown, inputs)):
-            return [Unknown(has_data)] * len(node.output)
-        if self._writer and (has_data or operator in LEFT_TO_THE_BOARD):
-            _check_against_schema(node, scope.opsets)
-            self._writer.name = label(node)
-            self._writer.weights = ", ".join(
-                f"{name!r:.200}"
-                for name, value in zip(node.input[:4], inputs, strict=False)
-                if isinstance(value, np.ndarray) and value.size >= NARROWED_FROM
-            )
-            made = lower(self._writer, Node(node, scope.opsets[""], inputs))
-            if not has_data:
-                check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
+        if has_data and operator not in RULES:
+            raise unsupported(site.proto)
+        if is_unknown:
+            return [Unknown(has_data)] * len(site.outputs)
+        if has_data:
+            return self._lower(site, inputs)
+        if operator in LEFT_TO_THE_BOARD:
+            made = self._lower(site, inputs)
+            check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
             return made
-        return self._folder.fold(_in_plain_domain(node), scope.opsets, inputs)
+        if operator in FOLDS:
+            return self._fold(site, inputs)
+        arrays = [*map(folded, inputs)]
+        return self._builder.memo.get(site, lambda *given: definition(site, given), *arrays)
 
+    def _lower(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
+        self._builder.name = site.label
+        self._builder.weights = ""
+        for name, value in zip(site.inputs[:4], inputs, strict=False):
+            if type(value) is np.ndarray and value.size >= NARROWED_FROM:
+                self._builder.weights += f"{', ' if self._builder.weights else ''}{name!r:.200}"
+        made = lower(self._builder, site.node(inputs))
+        return [DataSequence(made[0])] if isinstance(made[0], list) else made
 
-def _link(scope: Scope, node: Any, inner: Scope, results: Sequence[str]) -> None:
-    if len(results) < len(node.output):
-        raise InvalidArgument(f"{node.op_type} {label(node)!r} has more outputs than its body")
-    scope.links.update(
-        (name, (inner, result)) for name, result in zip(node.output, results, strict=False) if name
-    )
-
-
-def _in_plain_domain(node: Any) -> Any:
-    if node.domain == "ai.onnx":
-        node.domain = ""
-    return node
-
-
-def _check_against_schema(node: Any, opsets: dict[str, int]) -> None:
-    try:
-        onnx.defs.get_schema(node.op_type, opsets[""])
-    except onnx.defs.SchemaError:  # onnxruntime writes LayerNormalization into older opsets
-        opsets = {"": onnx.defs.onnx_opset_version()}
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
-    try:
-        onnx.checker.check_node(_in_plain_domain(node), context)
-    except onnx.checker.ValidationError as error:
-        raise InvalidArgument(str(error).partition("\n")[0]) from None
+    def _fold(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
+        """What NumPy might round otherwise is lowered as well, so that it has the bits of data."""
+        made, is_exact = self._builder.memo.get(
+            site.meaning, lambda *arrays: fold(site.node(arrays)), *map(folded, inputs)
+        )
+        self._folded_bytes += sum([getattr(each, "nbytes", 0) for each in made])
+        if self._folded_bytes > MAX_FOLDED_BYTES + 4 * site.scope.file.array_bytes:
+            limit = format_size(MAX_FOLDED_BYTES)
+            raise LimitExceeded(f"it would take the folded constants past their limit, {limit}")
+        if (is_exact and Value not in map(type, inputs)) or site.operator not in RULES:
+            return made
+        if not isinstance(made[0], np.ndarray) or made[0].dtype != FLOAT32:
+            return made
+        return [
+            Value(value.number, value.shape, FLOAT32, np.asarray(array))
+            if isinstance(value, Value)
+            else array
+            for value, array in zip(self._lower(site, inputs), made, strict=False)
+        ]

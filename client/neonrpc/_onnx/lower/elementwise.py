@@ -31,15 +31,14 @@ _CURVES = {
 }
 
 
-def _scalar(x: Operand | float) -> float | None:
-    return None if isinstance(x, Value) or np.size(x) != 1 else float(np.reshape(x, ()))
+def _scalar(x: Operand) -> float | None:
+    return None if isinstance(x, Value) or x.size != 1 else float(x.item())
 
 
 def _function(w: GraphBuilder, node: Node) -> Operand:
-    apply = partial(w.apply, _FUNCTIONS[node.operator])
     if node.operator in ("Max", "Min", "Sum"):
-        return reduce(apply, node.operands)
-    return apply(*node.operands)
+        return reduce(partial(w.apply, _FUNCTIONS[node.operator]), node.operands)
+    return w.apply(_FUNCTIONS[node.operator], *node.operands)
 
 
 def _curve(w: GraphBuilder, node: Node) -> Operand:
@@ -66,21 +65,31 @@ def _pow(w: GraphBuilder, node: Node) -> Operand:
 
 
 def _clip(w: GraphBuilder, node: Node) -> Operand:
+    """A bound that is left out is the type's largest finite value, which an infinity exceeds."""
+    x, is_float = node[0], node[0].dtype.kind == "f"
+    limits = np.finfo(x.dtype) if is_float else np.iinfo(x.dtype)
     low, high = (
-        node.get(name, far) if (given := node.optional(position)) is None else given
-        for position, name, far in ((1, "min", -math.inf), (2, "max", math.inf))
+        np.array(node.get(name, far), x.dtype) if (given := node.optional(place)) is None else given
+        for place, name, far in ((1, "min", limits.min), (2, "max", limits.max))
     )
     least, most = _scalar(low), _scalar(high)
-    if least is None or most is None:
-        return w.apply("minimum", w.apply("maximum", node[0], low), high)
-    return w.emit(Curve("clip", least, most), node[0])
+    if not is_float or least is None or most is None or math.isnan(least) or math.isnan(most):
+        return w.apply("minimum", w.apply("maximum", x, low), high)
+    return w.emit(Curve("clip", least, most), x)
 
 
 def _prelu(w: GraphBuilder, node: Node) -> Operand:
     x, slope = node.operands
+    if x.dtype.kind != "f":
+        return w.apply("fma", w.apply("minimum", x, 0), slope, w.apply("relu", x))
     if (alpha := _scalar(slope)) is not None:
         return w.emit(Curve("leaky_relu", alpha), x)
-    return w.apply("fma", w.emit(Curve("clip", -math.inf, 0.0), x), slope, w.apply("relu", x))
+    below = w.emit(Curve("clip", -math.inf, 0.0), x)
+    if not w.holds(np.isfinite, slope):
+        # Where x is not negative, 0 times the slope might be NaN. Its 0th power is always 1.
+        is_negative = w.emit(Curve("clip", 0.0, 1.0), w.emit(Curve("leaky_relu", -math.inf), below))
+        slope = w.apply("pow", slope, is_negative)
+    return w.apply("fma", below, slope, w.apply("relu", x))
 
 
 RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {

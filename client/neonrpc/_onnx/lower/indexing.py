@@ -12,8 +12,10 @@ from ..._graph.values import Operand, check_constant
 from ..node import Node
 from .movement import split
 
+_COMBINERS = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
-def _indices(node: Node, extents: Shape) -> Array:
+
+def resolve_indices(node: Node, extents: Shape) -> Array:
     """The last axis has an index into each of `extents`. None is negative."""
     indices = node.constant(1, "indices")
     if indices is None or indices.dtype.kind != "i":
@@ -29,18 +31,31 @@ def _indices(node: Node, extents: Shape) -> Array:
 def _gather(w: GraphBuilder, node: Node) -> Operand:
     x = node[0]
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
-    places = _indices(node, x.shape[axis : axis + 1]).reshape(-1)
+    places = resolve_indices(node, x.shape[axis : axis + 1]).reshape(-1)
     shape = (*x.shape[:axis], *node[1].shape, *x.shape[axis + 1 :])
     return w.reshape(w.take(x, axis, places), shape)
+
+
+def scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    result = x.copy()
+    if combine := _COMBINERS[reduction]:
+        combine.at(result, places, updates)
+    else:
+        result[places] = updates
+    return result
 
 
 def _scatter(w: GraphBuilder, node: Node) -> Operand:
     x, updates, depth = node[0], node[2], node[1].shape[-1]
     expect_shape("its updates", updates.shape, (*node[1].shape[:-1], *x.shape[depth:]))
-    indices = _indices(node, x.shape[:depth]).reshape(-1, depth)
+    indices = resolve_indices(node, x.shape[:depth]).reshape(-1, depth)
     if not len(indices):
         return x
     reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if reduction == "mean" and x.dtype.kind in "iu":
+        raise InvalidArgument("a mean of integers is not supported")
+    if isinstance(x, np.ndarray) and isinstance(updates, np.ndarray) and reduction in _COMBINERS:
+        return scattered(x, tuple(indices.T), updates.reshape(-1, *x.shape[depth:]), reduction)
     low, sizes = indices.min(0), np.ptp(indices, axis=0) + 1
     is_box = math.prod(sizes.tolist()) == len(indices) and np.array_equal(
         np.ravel_multi_index(tuple((indices - low).T), sizes), positions(len(indices))
@@ -66,7 +81,9 @@ def _scatter(w: GraphBuilder, node: Node) -> Operand:
         places[targets[now]] = count + positions(len(now))
         rows, left = w.take(w.concat([rows, new], 0), 0, places), np.setdiff1d(left, now)
     if reduction == "mean":
-        rows = w.apply("div", rows, np.bincount(targets, minlength=count)[:, None] + 1)
+        rows = w.apply(
+            "div", rows, (np.bincount(targets, minlength=count)[:, None] + 1).astype(x.dtype)
+        )
     return w.reshape(rows, x.shape)
 
 
@@ -86,7 +103,9 @@ def _gather_slices(w: GraphBuilder, node: Node) -> Operand:
     if not 0 <= lead < min(end, len(given)) or end > len(x.shape) or given[:lead] != x.shape[:lead]:
         raise wrong_shape("its indices", given, f"places in its input of shape {x.shape}")
     extents, batch = x.shape[lead:end], math.prod(given[:lead])
-    places = np.ravel_multi_index(tuple(_indices(node, extents).reshape(-1, given[-1]).T), extents)
+    places = np.ravel_multi_index(
+        tuple(resolve_indices(node, extents).reshape(-1, given[-1]).T), extents
+    )
     places = places.reshape(batch, -1) + positions(batch)[:, None].astype(int) * math.prod(extents)
     rows = w.reshape(x, (batch * math.prod(extents), math.prod(x.shape[end:])))
     return w.reshape(w.take(rows, 0, places.ravel()), (*given[:-1], *x.shape[end:]))
@@ -98,6 +117,8 @@ def _where(w: GraphBuilder, node: Node) -> Operand:
     assert mask is not None
     shape = broadcast([mask.shape, *(side.shape for side in sides)])
     check_constant(4 * math.prod(shape))
+    if isinstance(sides[0], np.ndarray) and isinstance(sides[1], np.ndarray):
+        return np.where(mask, sides[0], sides[1])
     first, second = (positions(math.prod(side.shape)).reshape(side.shape) for side in sides)
     both = w.concat([w.reshape(side, (math.prod(side.shape),)) for side in sides], 0)
     return w.reshape(w.take(both, 0, np.where(mask, first, first.size + second).ravel()), shape)

@@ -1,8 +1,7 @@
-"""Operators that only move data, and so may take uint8."""
+"""Operators that only move data, and so may take any type."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import FLOAT32, Shape, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder, ZeroPadding, positions
 from ..._graph.values import Known, Operand, Value
+from ..file import dtype_of
 from ..node import Node
 
 
@@ -39,7 +39,9 @@ def _flatten(w: GraphBuilder, node: Node) -> Operand:
 
 def _squeeze(w: GraphBuilder, node: Node) -> Operand:
     shape = node[0].shape
-    axes = _axes(node.numbers(1, "axes"), shape) or [i for i, n in enumerate(shape) if n == 1]
+    axes = _axes(node.numbers(1, "axes"), shape)
+    if not axes and node.optional(1) is None:
+        axes = [axis for axis, extent in enumerate(shape) if extent == 1]
     return w.reshape(node[0], [extent for axis, extent in enumerate(shape) if axis not in axes])
 
 
@@ -54,7 +56,7 @@ def _dropout(w: GraphBuilder, node: Node) -> tuple[Operand, Operand]:
     if any(node.numbers(2, "training_mode")) and node.numbers(1, "ratio") != [0]:
         raise InvalidArgument("it is in training mode; export the model in eval mode")
     return node[0], np.broadcast_to(
-        np.array(True if node.opset >= 10 else np.float32(1)), node[0].shape
+        np.ones((), bool if node.opset >= 10 else node[0].dtype), node[0].shape
     )
 
 
@@ -78,7 +80,7 @@ def split(w: GraphBuilder, x: Operand, axis: int, sizes: Sequence[int]) -> list[
 
 
 def _split(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
-    x, count = node[0], node.output_count
+    x, count = node[0], len(node.outputs)
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
     each = -(-x.shape[axis] // count)
     even = [each] * (count - 1) + [x.shape[axis] - each * (count - 1)]
@@ -95,13 +97,19 @@ def _pad(w: GraphBuilder, node: Node) -> Operand:
     if len(pads) != 2 * len(axes):
         raise refuse("pads", pads, f"two numbers for each of {len(axes)} axes")
     if value is None or 0 in value.shape:
-        value = np.array(node.get("value", 0.0), FLOAT32)
+        value = np.array(node.get("value", 0), x.dtype)
     sides = np.zeros((2, len(x.shape)), np.int64)
     sides[:, axes] = np.reshape(pads, (2, -1))
-    for axis, (before, after) in enumerate(sides.clip(None, 0).T.tolist()):
-        if x.shape[axis] + before + after < 0:
+    for axis, (before, after) in enumerate(sides.T.tolist()):
+        extent = x.shape[axis]
+        kept = range(extent)[max(-before, 0) : max(extent + min(after, 0), 0)]
+        if extent + before + after < 0 or (
+            not kept and extent + before + after and mode != "constant"
+        ):
             raise refuse("pads", pads, f"no more to be cut than the input's {x.shape} has")
-        x = w.slice(x, axis, range(-before, x.shape[axis] + after))
+        if not kept:  # the cut on one side may go on into the padding of the other
+            sides[:, axis] = extent + before + after, 0
+        x = w.slice(x, axis, kept)
     source, sides = x, sides.clip(0)
     for axis, (before, after) in reversed(list(enumerate(sides.T.tolist()))):
         if before or after:
@@ -156,17 +164,11 @@ def _depth_to_space(w: GraphBuilder, node: Node) -> Operand:
 def _cast(w: GraphBuilder, node: Node) -> Operand:
     x, like = node[0], node.optional(1)
     assert isinstance(x, Value)
-    kind = (
-        onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
-        if isinstance(like, np.ndarray)
-        else node.get("to")
-    )
-    if kind == onnx.TensorProto.FLOAT:
-        return replace(x, is_bytes=False)
-    if kind == onnx.TensorProto.UINT8 and x.is_bytes:
-        return x
-    name = onnx.TensorProto.DataType.Name(kind)
-    remedy = "; use the float32 model, with precision='float16'" * ("FLOAT16" in name)
+    dtype = dtype_of(node.get("to")) if like is None else like.dtype
+    if dtype in (FLOAT32, x.dtype):
+        return x if dtype == x.dtype else Value(x.number, x.shape)
+    name = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    remedy = "; use the float32 model, with precision='float16'" if "FLOAT16" in name else ""
     raise InvalidArgument(f"only float32 is computed, not {name}{remedy}")
 
 

@@ -2,28 +2,32 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from ..._contract.errors import InvalidArgument
 from ..._contract.operators import Curve, Softmax
-from ..._contract.tensors import resolve_axis
+from ..._contract.tensors import Array, resolve_axis
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
 from ..node import Node
 
-_KINDS = {"ReduceMax": "maximum", "ReduceMean": "mean", "ReduceMin": "minimum", "ReduceSum": "sum"}
 
+def reduce_by(formula: Callable[[GraphBuilder, Any, list[int]], Operand]) -> Callable[..., Operand]:
+    """The rule for a Reduce operator, from a formula that keeps the axes."""
 
-def _reduce(w: GraphBuilder, node: Node) -> Operand:
-    x = node[0]
-    axes = sorted({resolve_axis("one of the axes", a, x.shape) for a in node.numbers(1, "axes")})
-    if not axes and not node.get("noop_with_empty_axes"):
-        axes = list(range(len(x.shape)))
-    if node.operator == "ReduceL2":
-        y = w.apply("sqrt", w.reduce("sum", w.apply("mul", x, x), axes))
-    else:
-        y = w.reduce(_KINDS[node.operator], x, axes)
-    if node.get("keepdims", 1):
-        return y
-    return w.reshape(y, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+    def rule(w: GraphBuilder, node: Node) -> Operand:
+        x = node[0]
+        axes = sorted(
+            {resolve_axis("one of the axes", a, x.shape) for a in node.numbers(1, "axes")}
+        )
+        if not axes and not node.get("noop_with_empty_axes"):
+            axes = list(range(len(x.shape)))
+        y = formula(w, x, axes)
+        if node.get("keepdims", 1):
+            return y
+        return w.reshape(y, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+    return rule
 
 
 def _softmax(w: GraphBuilder, node: Node) -> Operand:
@@ -54,6 +58,24 @@ def _deviation(w: GraphBuilder, node: Node, variance: Operand) -> Operand:
     return w.apply("sqrt", w.apply("add", variance, node.get("epsilon", 1e-5)))
 
 
+def _is_moderate(scale: Array) -> Any:
+    """So that dividing it by any deviation neither overflows nor underflows."""
+    return (scale == 0) | ((abs(scale) > 2**-40) & (abs(scale) < 2**40))
+
+
+def _is_near(deviations: Array) -> Any:
+    return abs(deviations) <= 16
+
+
+def _factors(
+    w: GraphBuilder, centred: Operand, deviation: Operand, scale: Operand
+) -> tuple[Operand, Operand]:
+    """Two whose product is centred / deviation * scale. The scale is the cheaper to divide."""
+    if w.holds(_is_moderate, scale):
+        return centred, w.apply("div", scale, deviation)
+    return w.apply("div", centred, deviation), scale
+
+
 def _by_channel(w: GraphBuilder, node: Node) -> list[Operand]:
     x, *vectors = node.operands
     rank = len(x.shape)
@@ -62,21 +84,28 @@ def _by_channel(w: GraphBuilder, node: Node) -> list[Operand]:
 
 def _batch_norm(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     x, (scale, bias, mean, variance), running = node[0], _by_channel(w, node), []
+    if node.opset < 14 and any(node.outputs[1:]):
+        raise InvalidArgument("it is in training mode; export the model in eval mode")
     if node.get("training_mode"):
         stored, momentum = (node[3], node[4]), node.get("momentum", 0.9)
         mean, _, variance = _moments(w, x, [0, *range(2, len(x.shape))])
         for old, new in zip(stored, (mean, variance), strict=True):
             share = w.apply("mul", w.reshape(new, old.shape), 1 - momentum)
             running.append(w.apply("add", w.apply("mul", old, momentum), share))
-    factor = w.apply("div", scale, _deviation(w, node, variance))
-    shift = w.apply("sub", bias, w.apply("mul", mean, factor))
-    return w.apply("add", w.apply("mul", x, factor), shift), *running
+    deviation = _deviation(w, node, variance)
+    # The mean joins the bias only if it is near 0: a far one would round x - mean away.
+    if w.holds(_is_moderate, scale) and w.holds(_is_near, w.apply("div", mean, deviation)):
+        factor = w.apply("div", scale, deviation)
+        bias = w.apply("sub", bias, w.apply("mul", mean, factor))
+    else:
+        x, factor = _factors(w, w.apply("sub", x, mean), deviation, scale)
+    return w.apply("add", w.apply("mul", x, factor), bias), *running
 
 
 def _instance_norm(w: GraphBuilder, node: Node) -> Operand:
     scale, bias = _by_channel(w, node)
     _, centred, variance = _moments(w, node[0], range(2, len(node[0].shape)))
-    return w.apply("fma", centred, w.apply("div", scale, _deviation(w, node, variance)), bias)
+    return w.apply("fma", *_factors(w, centred, _deviation(w, node, variance), scale), bias)
 
 
 def _group_norm(w: GraphBuilder, node: Node) -> Operand:
@@ -87,8 +116,8 @@ def _group_norm(w: GraphBuilder, node: Node) -> Operand:
         w.reshape(v, (groups, math.prod(v.shape) // groups, 1)) for v in node.operands[1:]
     )
     _, centred, variance = _moments(w, w.reshape(x, shape), (2, 3))
-    factor = w.apply("div", scale, _deviation(w, node, variance))
-    return w.reshape(w.apply("fma", centred, factor, bias), x.shape)
+    factors = _factors(w, centred, _deviation(w, node, variance), scale)
+    return w.reshape(w.apply("fma", *factors, bias), x.shape)
 
 
 def _rms_norm(w: GraphBuilder, node: Node) -> Operand:
@@ -109,7 +138,6 @@ def _layer_norm(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
 
 
 RULES: dict[str, Callable[[GraphBuilder, Node], Operand | tuple[Operand, ...]]] = {
-    **dict.fromkeys([*_KINDS, "ReduceL2"], _reduce),
     "BatchNormalization": _batch_norm,
     "GlobalAveragePool": lambda w, node: w.reduce("mean", node[0], range(2, len(node[0].shape))),
     "GlobalMaxPool": lambda w, node: w.reduce("maximum", node[0], range(2, len(node[0].shape))),
@@ -118,5 +146,12 @@ RULES: dict[str, Callable[[GraphBuilder, Node], Operand | tuple[Operand, ...]]] 
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
     "RMSNormalization": _rms_norm,
+    "ReduceL2": reduce_by(
+        lambda w, x, on: w.apply("sqrt", w.reduce("sum", w.apply("mul", x, x), on))
+    ),
+    "ReduceMax": reduce_by(lambda w, x, on: w.reduce("maximum", x, on)),
+    "ReduceMean": reduce_by(lambda w, x, on: w.reduce("mean", x, on)),
+    "ReduceMin": reduce_by(lambda w, x, on: w.reduce("minimum", x, on)),
+    "ReduceSum": reduce_by(lambda w, x, on: w.reduce("sum", x, on)),
     "Softmax": _softmax,
 }

@@ -17,7 +17,7 @@ def _product(w: GraphBuilder, a: Operand, b: Operand) -> Operand:
         w.reshape(b, (*b.shape, 1)) if is_column else b,
     )
     *batch, rows, columns = y.shape
-    return w.reshape(y, [*batch, *[rows] * (not is_row), *[columns] * (not is_column)])
+    return w.reshape(y, [*batch, *([] if is_row else [rows]), *([] if is_column else [columns])])
 
 
 def _gemm(w: GraphBuilder, node: Node) -> Operand:

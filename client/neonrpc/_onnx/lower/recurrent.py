@@ -1,12 +1,10 @@
 """GRU and LSTM: one node for each direction."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import Curve, Recur
-from ..._contract.tensors import FLOAT32, Shape, expect_shape, wrong_shape
+from ..._contract.tensors import Shape, expect_shape, wrong_shape
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
 from ..node import Node
@@ -28,16 +26,17 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
 # Where each gate that travels, and each peephole, is among ONNX's.
 _GATES = {"GRU": (0, 1, 2), "LSTM": (3, 0, 2, 1)}
 _PEEPHOLES = (0, 2, 1)
+STATES = {"GRU": {5: "initial_h"}, "LSTM": {5: "initial_h", 6: "initial_c"}}  # by position
 
 
 def direction_of(node: Node) -> str:
     return node.choice("direction", "forward", "reverse", "bidirectional")
 
 
-def curves_of(node: Node) -> list[tuple[Curve, ...]]:
+def _curves(node: Node) -> list[tuple[Curve, ...]]:
     """For each direction."""
     usual = ["Sigmoid", "Tanh", "Tanh"][: len(_GATES[node.operator]) - 1]
-    sides = 1 + (direction_of(node) == "bidirectional")
+    sides = 2 if direction_of(node) == "bidirectional" else 1
     names = node.get("activations") or usual * sides
     if len(names) != sides * len(usual):
         raise InvalidArgument(f"it lists {len(names)} activations; expected {sides * len(usual)}")
@@ -52,53 +51,67 @@ def curves_of(node: Node) -> list[tuple[Curve, ...]]:
     return [tuple(curves[side * len(usual) :][: len(usual)]) for side in range(sides)]
 
 
-def _recur(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
-    x, order, curves = node[0], _GATES[node.operator], curves_of(node)
-    is_lstm, batch_first, sides = node.operator == "LSTM", bool(node.get("layout")), len(curves)
-    if len(x.shape) != 3:
-        raise wrong_shape("its input", x.shape, "three axes")
-
-    def turned(tensor: Operand) -> Operand:
-        return w.transpose(tensor, (1, 0, 2)) if batch_first else tensor
-
-    x, size = turned(x), node.get("hidden_size") or node[2].shape[-1]
-    (steps, batch, inputs), width = x.shape, len(order) * size
-
-    def by_side(position: int, role: str, shape: Shape) -> Iterator[Operand]:
-        given = node.optional(position)
-        if given is None:
-            given = np.zeros((sides, *shape), FLOAT32)
-        elif role.startswith("initial"):
-            given = turned(given)
-        expect_shape(f"its {role}", given.shape, (sides, *shape))
-        return (w.reshape(w.slice(given, 0, range(i, i + 1)), shape) for i in range(sides))
+def cells_of(w: GraphBuilder, node: Node, inputs: int) -> list[tuple[Recur, list[Operand]]]:
+    """For each direction, its rule and its weights as they travel: W, R, two biases, perhaps P."""
+    order, curves = _GATES[node.operator], _curves(node)
+    sides, size = len(curves), node.get("hidden_size") or node[2].shape[-1]
+    width = len(order) * size
 
     def reordered(gates: Operand, places: tuple[int, ...] = order) -> Operand:
         return w.take(gates, 0, (np.array(places)[:, None] * size + np.arange(size)).reshape(-1))
 
-    matrices = by_side(1, "W", (width, inputs)), by_side(2, "R", (width, size))
-    biases = by_side(3, "B", (2 * width,))
-    states = [by_side(5 + i, f"initial_{'hc'[i]}", (batch, size)) for i in range(1 + is_lstm)]
-    peepholes = by_side(7, "P", (3 * size,))
+    matrices = [
+        _by_side(w, node.optional(1), "W", (sides, width, inputs)),
+        _by_side(w, node.optional(2), "R", (sides, width, size)),
+    ]
+    biases = _by_side(w, node.optional(3), "B", (sides, 2 * width))
+    peepholes = _by_side(w, node.optional(7), "P", (sides, 3 * size))
     gru_kind = "gru_reset_after" if node.get("linear_before_reset") else "gru_reset_before"
-    results = []
+    cells = []
     for side in range(sides):
-        bias = next(biases)
-        operands = [w.transpose(reordered(next(each)), (1, 0)) for each in matrices]
-        operands += [reordered(w.slice(bias, 0, range(i, i + width))) for i in (0, width)]
-        operands += [next(each) for each in states]
+        weights = [w.transpose(reordered(each[side]), (1, 0)) for each in matrices]
+        weights += [reordered(w.slice(biases[side], 0, range(i, i + width))) for i in (0, width)]
         if node.optional(7) is not None:
-            operands.append(w.reshape(reordered(next(peepholes), _PEEPHOLES), (3, size)))
+            weights.append(w.reshape(reordered(peepholes[side], _PEEPHOLES), (3, size)))
         rule = Recur(
-            "lstm" if is_lstm else gru_kind,
+            "lstm" if node.operator == "LSTM" else gru_kind,
             side == 1 or direction_of(node) == "reverse",
             curves[side],
             node.get("clip"),
             bool(node.get("input_forget")),
             tuple(node.numbers(4, "sequence_lens")),
         )
-        results.append(w.emit_all(rule, x, *operands))
+        cells.append((rule, weights))
+    return cells
 
+
+def _by_side(w: GraphBuilder, given: Operand | None, role: str, shape: Shape) -> list[Operand]:
+    """The parts of an input that has a leading axis of directions, or zeros if it is left out."""
+    if given is None:
+        return [w.zeros(shape[1:])] * shape[0]
+    expect_shape(f"its {role}", given.shape, shape)
+    return [w.reshape(w.slice(given, 0, range(i, i + 1)), shape[1:]) for i in range(shape[0])]
+
+
+def _recur(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
+    batch_first = bool(node.get("layout"))
+    if len(node[0].shape) != 3:
+        raise wrong_shape("its input", node[0].shape, "three axes")
+
+    def turned(tensor: Operand) -> Operand:
+        return w.transpose(tensor, (1, 0, 2)) if batch_first else tensor
+
+    x = turned(node[0])
+    cells = cells_of(w, node, x.shape[2])
+    (steps, batch, _), sides, size = x.shape, len(cells), cells[0][1][1].shape[0]
+    states = []
+    for position, role in STATES[node.operator].items():
+        given = None if node.optional(position) is None else turned(node[position])
+        states.append(_by_side(w, given, role, (sides, batch, size)))
+    results = [
+        w.emit_all(rule, x, *weights[:4], *state, *weights[4:])
+        for (rule, weights), *state in zip(cells, *states, strict=True)
+    ]
     ys, *finals = zip(*results, strict=True)
     y = w.reshape(w.concat(ys, 2), (steps, batch, sides, size))
     return (

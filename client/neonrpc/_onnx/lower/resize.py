@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._arguments import options
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.operators import MatMul, Resample, Resize
-from ..._contract.tensors import FLOAT32, Array, resolve_axis
+from ..._contract.operators import Resample, Resize
+from ..._contract.tensors import FLOAT32, Array, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, check_constant
 from ..node import Node
@@ -77,7 +77,7 @@ def _resize(w: GraphBuilder, node: Node) -> Operand:
     x, axes, rules = node[0], _axes(node), _rules(node)
     shape = tuple(axis.size for axis in axes)
     if 0 in shape:
-        return np.zeros(shape, FLOAT32)
+        return np.zeros(shape, x.dtype)
     if len(axes) == 1:
         x, axes = w.reshape(x, (1, *x.shape)), [_Axis(1, 1), *axes]
     for place in reversed(range(len(axes))):
@@ -107,7 +107,7 @@ def _resize(w: GraphBuilder, node: Node) -> Operand:
 def _by_table(
     w: GraphBuilder, x: Operand, place: int, axis: _Axis, rules: Resize, fill: float
 ) -> Operand:
-    """TensorFlow's two rules for coordinates, which the kernel lacks, as a gather or a matrix."""
+    """TensorFlow's two rules for coordinates, which the kernel lacks, as gathers."""
     steps, last = positions(axis.size).astype(FLOAT32), np.float32(axis.extent - 1)
     scale, (start, end) = (
         np.float32(axis.scale or axis.size / axis.extent),
@@ -127,26 +127,31 @@ def _by_table(
         }
         y = w.take(x, place, whole[str(rules.rounding)].clip(0, last).astype(int))
     else:
-        last_axis = [*range(place), *range(place + 1, len(x.shape)), place]
-        matrix = _weights(
+        taps, weights = _taps(
             sources, axis.extent, min(float(scale), 1) if rules.antialias else 1, rules
         )
-        y = w.emit(MatMul(), w.transpose(x, last_axis), matrix)
-        y = w.transpose(y, np.argsort(last_axis).tolist())
+        # A tap without weight reads a zero, so that a NaN beside it goes no further.
+        zero = w.expand(w.zeros((), x.dtype), with_extent(x.shape, place, 1))
+        y = w.take(w.concat([x, zero], place), place, np.where(weights, taps, axis.extent).ravel())
+        y = w.reshape(y, (math.prod(x.shape[:place]), *taps.shape, math.prod(x.shape[place + 1 :])))
+        y = w.reduce("sum", w.apply("mul", y, weights[..., None]), [2])
+        y = w.reshape(y, with_extent(x.shape, place, axis.size))
     outside = (sources < 0) | (sources > last)
     if rules.coordinates != _CROPS or not outside.any():
         return y
-    filled = w.expand(np.array(fill, FLOAT32), (*y.shape[:place], 1, *y.shape[place + 1 :]))
+    filled = w.expand(np.array(fill).astype(y.dtype), with_extent(y.shape, place, 1))
     places = np.where(outside, axis.size, positions(axis.size))
     return w.take(w.concat([y, filled], place), place, places)
 
 
-def _weights(sources: Array, extent: int, narrowing: float, rules: Resize) -> Array:
-    """[extent, outputs]"""
-    a, margin = rules.cubic_coefficient or 0.0, math.ceil(2 / narrowing)
-    check_constant(8 * (extent + 2 * margin) * len(sources))
-    taps = np.arange(-margin, extent + margin)
-    t = np.abs(taps[:, None] - sources.clip(-1, extent)) * narrowing
+def _taps(sources: Array, extent: int, narrowing: float, rules: Resize) -> tuple[Array, Array]:
+    """The inputs that each output reads, and their weights."""
+    a = rules.cubic_coefficient or 0.0
+    reach = math.ceil((1 if rules.mode == "bilinear" else 2) / narrowing)
+    check_constant(16 * reach * len(sources))
+    centres = sources.clip(-1, extent).astype(float)[:, None]
+    taps = np.floor(centres).astype(int) + np.arange(1 - reach, 1 + reach)
+    t = np.abs(taps - centres) * narrowing
     if rules.mode == "bilinear":
         weights = np.maximum(1 - t, 0)
     else:
@@ -154,11 +159,8 @@ def _weights(sources: Array, extent: int, narrowing: float, rules: Resize) -> Ar
         weights = np.where(t <= 1, near, far * (t < 2))
     if rules.exclude_outside:
         weights[(taps < 0) | (taps >= extent)] = 0
-    matrix = np.zeros((extent, len(sources)))
-    np.add.at(matrix, taps.clip(0, extent - 1), weights)
-    totals = matrix.sum(0)
-    result: Array = (matrix / np.where(totals, totals, 1)).astype(FLOAT32)
-    return result
+    totals = weights.sum(1, keepdims=True)
+    return taps.clip(0, extent - 1), (weights / np.where(totals, totals, 1)).astype(FLOAT32)
 
 
 RULES = {"Resize": _resize, "Upsample": _resize}

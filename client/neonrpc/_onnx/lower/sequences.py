@@ -28,7 +28,7 @@ def _split(w: GraphBuilder, node: Node) -> list[Operand]:
     whole, rest = divmod(x.shape[axis], each)
     if whole > MAX_NODES:
         raise LimitExceeded(f"it makes {whole} parts; the limit on nodes is {MAX_NODES}")
-    parts = split(w, x, axis, [each] * whole + [rest] * bool(rest))
+    parts = split(w, x, axis, [each] * whole + ([rest] if rest else []))
     if given is None and not node.get("keepdims", 1):
         return [w.reshape(part, (*x.shape[:axis], *x.shape[axis + 1 :])) for part in parts]
     return parts
@@ -37,7 +37,15 @@ def _split(w: GraphBuilder, node: Node) -> list[Operand]:
 def _insert(w: GraphBuilder, node: Node) -> list[Operand]:
     items = _items(node)
     (place,) = node.numbers(2, "position") or [len(items)]
+    if abs(place) > len(items):
+        raise InvalidArgument(f"its position {place} is out of range for {len(items)} tensors")
     return [*items[:place], node[1], *items[place:]]
+
+
+def _erase(w: GraphBuilder, node: Node) -> list[Operand]:
+    items = list(_items(node))
+    del items[(node.numbers(1, "position") or [-1])[0]]
+    return items
 
 
 def _concat(w: GraphBuilder, node: Node) -> Operand:
@@ -52,6 +60,8 @@ RULES: dict[str, Callable[[GraphBuilder, Node], Known]] = {
     "ConcatFromSequence": _concat,
     "SequenceAt": lambda w, node: _items(node)[int(node.numbers(1, "position")[0])],
     "SequenceConstruct": lambda w, node: node.operands,
+    "SequenceEmpty": lambda w, node: [],
+    "SequenceErase": _erase,
     "SequenceInsert": _insert,
     "SequenceLength": lambda w, node: np.array(len(_items(node)), np.int64),
     "SplitToSequence": _split,

@@ -1,0 +1,114 @@
+"""The builder that a rule is given for constants: it works each step out, in the inputs' type."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._contract import operators
+from ..._contract.errors import InvalidArgument, refuse
+from ..._contract.tensors import Array, DType, broadcast
+from ..._graph.builder import EXACT, GraphBuilder
+from ..._graph.values import Operand, check_constant
+
+_erf, _erfc = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
+_IN_ANY_TYPE: dict[str, Callable[..., Any]] = {
+    **EXACT,
+    "fma": lambda a, b, c: a * b + c,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
+}
+_IN_FLOAT64: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("cos", "exp", "log", "sin", "sqrt", "tanh")},
+    "pow": np.power,
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+}
+# Each takes x, alpha and beta.
+_CURVES: dict[str, Callable[[Array, float, float], Any]] = {
+    "clip": lambda x, a, b: np.minimum(np.maximum(x, a), b),
+    "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
+    "erf": lambda x, a, b: _erf(x),
+    "gelu": lambda x, a, b: x / 2 * _erfc(-x / math.sqrt(2)),
+    "gelu_tanh": lambda x, a, b: x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
+    "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "hard_swish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
+    "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
+    "softplus": lambda x, a, b: np.logaddexp(0, x),
+    "thresholded_relu": lambda x, a, b: np.where(x <= a, 0, x),
+}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def check_broadcast(*arrays: Any) -> None:
+    check_constant(arrays[0].itemsize * math.prod(broadcast([each.shape for each in arrays])))
+
+
+def check_divisor(divisor: Array) -> None:
+    if not is_float(divisor.dtype) and not divisor.all():
+        raise InvalidArgument("it divides an integer by 0")
+
+
+class Folder(GraphBuilder):
+    is_exact = True  # until a step is one that the board may round otherwise
+
+    def apply(self, function: str, *given: Any) -> Operand:
+        dtype = next(each.dtype for each in given if isinstance(each, np.ndarray))
+        operands = [each if isinstance(each, np.ndarray) else _typed(each, dtype) for each in given]
+        if function != "pow" and any(each.dtype != dtype for each in operands):
+            raise InvalidArgument("its inputs have different types")
+        check_broadcast(*operands)
+        x, y, is_integer = operands[0], operands[-1], not is_float(dtype)
+        self.is_exact &= function in EXACT
+        if is_integer and function == "div":
+            check_divisor(y)
+            result = (x - np.fmod(x, y)) // y  # towards 0
+        elif is_integer and function == "pow" and not is_float(y.dtype) and (y >= 0).all():
+            result = np.power(x.astype(np.uint64), y.astype(np.uint64))  # which wraps as x would
+        elif function in _IN_FLOAT64:
+            result = _IN_FLOAT64[function](*(each.astype(float) for each in operands))
+        else:
+            result = _IN_ANY_TYPE[function](*operands)
+        return np.asarray(result).astype(dtype, copy=False)
+
+    def emit_all(self, operator: operators.Operator, *inputs: Any) -> list[Operand]:
+        x, (shape,) = inputs[0], operator.shapes([each.shape for each in inputs])
+        check_constant(x.itemsize * math.prod(shape))
+        match operator:
+            case operators.Expand():
+                return [np.broadcast_to(x, shape)]
+            case operators.Curve():
+                result = _CURVES[operator.kind](x.astype(float), operator.alpha, operator.beta)
+            case operators.MatMul():
+                result = x @ inputs[1]
+            case operators.Softmax():
+                terms = np.exp(
+                    x - x.max(operator.axis, keepdims=True, initial=-np.inf), dtype=float
+                )
+                result = terms / terms.sum(operator.axis, keepdims=True)
+            case operators.Reduce():
+                result = self._reduce(operator, x)
+        self.is_exact = False
+        return [np.asarray(result).astype(x.dtype, copy=False)]
+
+    def _reduce(self, rule: operators.Reduce, x: Array) -> Any:
+        if rule.kind in ("maximum", "minimum"):
+            ends: Any = -np.inf, np.inf
+            if not is_float(x.dtype):
+                ends = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+            initial = ends[0] if rule.kind == "maximum" else ends[1]
+            return getattr(np, rule.kind).reduce(x, rule.axes, keepdims=True, initial=initial)
+        total = np.asarray(x.sum(rule.axes, float if is_float(x.dtype) else None, keepdims=True))
+        count = math.prod(x.shape[axis] for axis in rule.axes)
+        return total if rule.kind == "sum" else self.apply("div", total, count)
+
+
+def _typed(number: float, dtype: DType) -> Array:
+    typed = np.array(number).astype(dtype)
+    if not is_float(dtype) and typed != number:
+        raise refuse("one of its factors", number, f"a number that {dtype} holds")
+    return typed
