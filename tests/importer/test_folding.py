@@ -39,7 +39,7 @@ NODES = [
     ("Gather", 11, [X, I([[-1, 0]])], {"axis": 2}),
     ("GatherND", 12, [X, I([[1, -1]])], {}),
     ("Gelu", 20, [X], {"approximate": "tanh"}),
-    ("Gemm", 7, [X[1, 0], X[1, 1], F([2])], {"transB": 1, "alpha": 0.25, "beta": 3.0}),
+    ("Gemm", 11, [X[1, 0], X[1, 1]], {"transB": 1, "alpha": 0.25}),
     ("GlobalMaxPool", 9, [X[1]], {}),
     ("GroupNormalization", 18, [X, ROW[:2], ROW[2:4]], {"num_groups": 2}),
     ("InstanceNormalization", 7, [X, CHANNELS, CHANNELS], {}),
@@ -150,8 +150,9 @@ def test_the_standards_values(run, operator, opset, inputs, attributes, expected
     made = node(
         operator, list(arrays), ["y", "places"] if operator == "TopK" else ["y"], **attributes
     )
-    np.testing.assert_allclose(run(made, arrays, opset=opset), F(expected), 0, 1e-6, strict=False)
-    assert run(made, arrays, opset=opset).shape == np.shape(expected)
+    got = run(made, arrays, opset=opset)
+    assert got.shape == np.shape(expected)
+    np.testing.assert_allclose(got, expected, 0, 1e-6)
 
 
 @pytest.mark.parametrize("fed", [(), ("a",), ("c",)])

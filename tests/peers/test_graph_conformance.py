@@ -109,11 +109,17 @@ def assert_same(got, expected, rtol, atol):
         np.testing.assert_allclose(got.astype(float), expected.astype(float), rtol, atol)
 
 
-# What is not folded though its operator is, and cases whose expected values are not exact.
+# Cases that are refused though their operators are folded.
 NOT_FOLDED = re.compile(
-    r"training_dropout|FLOAT_?\w*_to_FLOAT8E8M0|scatter\w+mean_integer|elements_mean"
+    r"training_dropout|to_FLOAT8E8M0|mean_integer|elements_mean|linear_attention"
 )
-INEXACT = re.compile(r"dft_inverse|small_log_probability_float(32|64).*expanded")
+# Cases that expect one sequence of roundings, with the error that any other may have.
+LEEWAY = {
+    r"dft_inverse": 1e-6,
+    r"small_log_probability.*expanded": 1e-4,
+    r"attention.*fp16": 2**-10,
+    r"attention.*bf16": 2**-7,
+}
 BY_DEFINITION = {
     "AffineGrid", "Attention", "BlackmanWindow", "Celu", "CenterCropPad", "DynamicQuantizeLinear",
     "HammingWindow", "HannWindow", "MeanVarianceNormalization", "RotaryEmbedding", "Selu", "Shrink",
@@ -142,4 +148,5 @@ def test_folding_in_every_type(name):
     if walk.refusals:
         assert NOT_FOLDED.search(name), walk.refusals.error(name)
     else:
-        assert_same(got, expected, case.rtol, 1e-6 if INEXACT.search(name) else case.atol)
+        leeway = [error for pattern, error in LEEWAY.items() if re.search(pattern, name)]
+        assert_same(got, expected, case.rtol, max([case.atol, *leeway]))

@@ -15,13 +15,17 @@ CURVES = "Neg Abs Sin Cos Tanh Sigmoid Relu Softplus Erf Identity LeakyRelu Elu 
 class Builder:
     """A rule takes a tensor's name and shape, and gives an operator, inputs and attributes."""
 
-    def __init__(self, random, opset):
+    def __init__(self, random, opset, rank=None):
         self.random, self.pick, self.opset = random, random.pick, opset
-        shape = [self.pick(1, 1, 2), *(self.pick(*SIZES) for _ in range(self.pick(2, 3, 3)))]
+        shape = [
+            self.pick(1, 1, 2),
+            *(self.pick(*SIZES) for _ in range((rank or self.pick(3, 4, 4)) - 1)),
+        ]
         self.feeds = {"x": random(*shape)}
         self.values, self.nodes, self.stored = dict(self.feeds), [], {}
 
-    def grow(self, rule):
+    def grow(self, rule, is_last=False):
+        """A result that other nodes may read must be small, and have three to five axes."""
         names = list(self.values)
         x = self.pick(*names, *names[-1:] * len(names))
         operator, inputs, attributes = getattr(self, rule)(x, self.values[x].shape)
@@ -37,7 +41,7 @@ class Builder:
             results = answers(session(model), self.feeds)
         except Exception:  # onnxruntime refuses it, as when a window does not fit
             return
-        if all(
+        if is_last or all(
             0 < y.size < 30_000 and 2 < y.ndim < 6 and abs(y).max() < 50 for y in results.values()
         ):
             self.nodes.append(made)
@@ -62,7 +66,8 @@ class Builder:
         return operator, inputs, attributes | lists
 
     def curve(self, x, shape):
-        name = self.pick(*CURVES.split(), "HardSwish", "Gelu", "Clip", "PRelu", "Pow", "Relu")
+        newer = [name for name, since in (("HardSwish", 14), ("Gelu", 20)) if self.opset >= since]
+        name = self.pick(*CURVES.split(), *newer, "Clip", "PRelu", "Pow", "Relu")
         if name == "Clip":
             return self.moved(
                 name, [x], 11, {}, min=np.float32(self.pick(0, -1)), max=np.float32(1)
@@ -179,6 +184,8 @@ class Builder:
         return "MatMul", self.pick([x, right], [left, x], [x, right[:, 0]], *others[-1:]), {}
 
     def recurrent(self, x, shape):
+        if len(shape) != 3:
+            return "Reshape", [x, [0, -1, shape[-1]]], {}
         name, direction = self.pick("GRU", "LSTM"), self.pick("forward", "reverse", "bidirectional")
         size, sides, gates = (
             self.pick(*SIZES),
@@ -252,7 +259,8 @@ class Builder:
             (
                 "DepthToSpace",
                 [x],
-                {"blocksize": 2} | ({"mode": self.pick("DCR", "CRD")} if self.opset > 10 else {}),
+                {"blocksize": 1 if shape[1] % 4 else 2}
+                | ({"mode": self.pick("DCR", "CRD")} if self.opset > 10 else {}),
             ),
             ("ScatterND", [x, places, self.weights(len(places), *shape[2:])], {}),
             self.moved("Slice", [x], 10, {}, **cut),
@@ -265,7 +273,7 @@ class Builder:
                 pads=pads,
             ),
             self.moved("Unsqueeze", [x], 13, {}, axes=[axis]),
-            self.moved("Squeeze", [x], 13, {}, axes=[axis]),
+            self.moved("Squeeze", [x], 13, {}, axes=[shape.index(min(shape))]),
         )
 
 
@@ -288,12 +296,12 @@ OPSETS = [9, 10, 11, 13, 17, 18, 20, 22]
 def test_each_kind_of_operator(remote, random, rule):
     checked = 0
     for _ in range(150):
-        builder = Builder(random, random.pick(*OPSETS))
-        builder.grow(rule)
+        builder = Builder(random, random.pick(*OPSETS), {"recurrent": 3, "resize": 4}.get(rule))
+        builder.grow(rule, is_last=True)
         if builder.nodes:
             check(remote, builder.model(), builder.feeds, least=0.1)
             checked += 1
-    assert checked > 30
+    assert checked >= 125, "onnxruntime refused too many of the graphs"
 
 
 @pytest.mark.parametrize("opset", OPSETS)
