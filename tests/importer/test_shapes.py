@@ -1,5 +1,6 @@
 """Shapes that the file leaves open: nothing is guessed, and each shape shares the weights."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -68,6 +69,8 @@ def test_each_shape_gives_the_same_arrays_for_the_weights(random):
     for length in (10, 50, 9):
         later = part.describe([(1, 20, length)])
         assert list(map(id, later.constants)) == list(map(id, first.constants))
+    copied = pickle.loads(pickle.dumps(part)).describe([(1, 20, 9)])
+    assert all(map(np.array_equal, copied.constants, first.constants))
 
 
 @pytest.mark.parametrize("turned", [0, 1])

@@ -111,7 +111,7 @@ def assert_same(got, expected, rtol, atol):
 
 # Cases that are refused though their operators are folded.
 NOT_FOLDED = re.compile(
-    r"training_dropout|to_FLOAT8E8M0|mean_integer|elements_mean|linear_attention"
+    r"training_dropout|to_FLOAT8E8M0|mean_integer|elements_mean|linear_attention|logcumsumexp"
 )
 # Cases that expect one sequence of roundings, with the error that any other may have.
 LEEWAY = {

@@ -24,6 +24,9 @@ class Memo:
         self._entries: dict[Hashable, tuple[Any, object]] = {}
         self._earlier: dict[Hashable, tuple[Any, object]] = earlier._entries if earlier else {}
 
+    def __reduce__(self) -> tuple[type["Memo"], tuple[()]]:
+        return Memo, ()  # a copy starts empty, since the addresses would mean nothing to it
+
     def get(self, how: Hashable, make: Callable[..., _Result], *sources: object) -> _Result:
         """`make(*sources)`, where `how` stands for all else that it depends on."""
         key = (how, *map(identity, sources))

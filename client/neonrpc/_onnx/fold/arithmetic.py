@@ -39,6 +39,16 @@ def _in_float64(formula: Callable[[Array, Any], Any]) -> Callable[[Any, Any], An
     return lambda w, node: np.asarray(formula(node[0].astype(float), node)).astype(node[0].dtype)
 
 
+def _selu(x: Array, node: Any) -> Any:
+    alpha, gamma = node.get("alpha", 1.6732631921768188), node.get("gamma", 1.0507010221481323)
+    return gamma * np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def _celu(x: Array, node: Any) -> Any:
+    alpha = node.get("alpha", 1.0)
+    return np.maximum(x, 0) + np.minimum(alpha * np.expm1(x / alpha), 0)
+
+
 def _mod(w: Any, node: Any) -> Any:
     check_broadcast(*node.operands)
     check_divisor(node[1])
@@ -180,6 +190,7 @@ RULES: dict[str, Callable[[Any, Any], Any]] = {
     "BitShift": _shift,
     "Cast": lambda w, node: _convert(node, node[0], dtype_of(node.get("to"))),
     "CastLike": lambda w, node: _convert(node, node[0], node[1].dtype),
+    "Celu": _in_float64(_celu),
     "CumProd": _accumulate,
     "CumSum": _accumulate,
     "DFT": _in_float64(_fourier),
@@ -199,4 +210,5 @@ RULES: dict[str, Callable[[Any, Any], Any]] = {
     "ReduceLogSumExp": reduce_by(_log_sum_exp),
     "ReduceProd": reduce_by(lambda w, x, on: np.asarray(x.prod(tuple(on), x.dtype, keepdims=True))),
     "ReduceSumSquare": reduce_by(lambda w, x, on: w.reduce("sum", w.apply("mul", x, x), on)),
+    "Selu": _in_float64(_selu),
 }

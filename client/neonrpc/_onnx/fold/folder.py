@@ -1,14 +1,14 @@
 """The builder that a rule is given for constants: it works each step out, in the inputs' type."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._contract import operators
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.tensors import Array, DType, broadcast
+from ..._contract.tensors import Array, DType, Shape, broadcast
 from ..._graph.builder import EXACT, GraphBuilder
 from ..._graph.values import Operand, check_constant
 
@@ -44,8 +44,13 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def _check_growth(result: Shape, inputs: Sequence[Array]) -> None:
+    if math.prod(result) > max(each.size for each in inputs):  # the file's own may be any size
+        check_constant(inputs[0].itemsize * math.prod(result))
+
+
 def check_broadcast(*arrays: Any) -> None:
-    check_constant(arrays[0].itemsize * math.prod(broadcast([each.shape for each in arrays])))
+    _check_growth(broadcast([each.shape for each in arrays]), arrays)
 
 
 def check_divisor(divisor: Array) -> None:
@@ -77,7 +82,7 @@ class Folder(GraphBuilder):
 
     def emit_all(self, operator: operators.Operator, *inputs: Any) -> list[Operand]:
         x, (shape,) = inputs[0], operator.shapes([each.shape for each in inputs])
-        check_constant(x.itemsize * math.prod(shape))
+        _check_growth(shape, inputs)
         match operator:
             case operators.Expand():
                 return [np.broadcast_to(x, shape)]
