@@ -1,6 +1,6 @@
 """From a file and the caller's arguments to a graph for each shape of input."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +15,9 @@ from .._graph.builder import GraphBuilder
 from .._graph.memo import Memo
 from .._graph.values import Known, Operand, Unknown, Value, folded
 from .file import OnnxFile
-from .ports import Extents, Port, Signature, type_name
+from .ports import Port, Signature, type_name
 from .scope import Scope, Site
+from .states import StateShapes
 from .walk import Walk
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -34,7 +35,7 @@ class Importer:
         self.ports = ports = Signature(self._file, shapes, constants, state, outputs)
         self._top, self._memo = Scope(self._file, self._file.model.graph), Memo()
         self._order: list[Site] = []
-        self._states_are_determined = False
+        self._states = StateShapes(ports, self._write)
         self.fixed: Graph | None = None
         known = [port.shape for port in ports.fed if port.shape is not None]
         is_usable = all(port.dtype in (FLOAT32, UINT8) for port in (*ports.fed, *ports.states))
@@ -52,22 +53,7 @@ class Importer:
         for port, shape in zip(self.ports.fed, shapes, strict=True):
             port.check(shape)
             check_shape(f"input {port.name!r}", shape)
-        if self.fixed:
-            return self.fixed
-        states = self._state_extents(shapes)
-        unsettled = [name for name, extents in states.items() if str in map(type, extents)]
-        if not unsettled:
-            return self._write(shapes, states, {})
-        failures = []
-        for batch in dict.fromkeys([*(extent for _, extent in self._open_axes(shapes)), 1]):
-            try:
-                graph = self._write(shapes, states, dict.fromkeys(unsettled, batch))
-            except InvalidArgument as error:
-                failures.append(error)
-            else:
-                self._check_determined(shapes, unsettled, batch)
-                return graph
-        raise InvalidArgument(f"{failures[0]}\n{self._open_state(unsettled[0])}")
+        return self.fixed or self._states.describe(shapes)
 
     def summary(self) -> list[tuple[str, str]]:
         """Headings, each with its text."""
@@ -140,87 +126,13 @@ class Importer:
         if walk.refusals:
             raise walk.refusals.error(self._file.label)
 
-    def _open_axes(self, shapes: Sequence[Shape]) -> list[tuple[str, int]]:
-        """The inputs' axes that the file leaves open, each with its symbol and its extent."""
-        declared = (self.ports.as_declared[port.name].extents for port in self.ports.fed)
-        return [
-            (symbol, extent)
-            for extents, shape in zip(declared, shapes, strict=True)
-            for symbol, extent in zip(extents or "?" * len(shape), shape, strict=True)
-            if isinstance(symbol, str)
-        ]
-
-    def _state_extents(self, shapes: Sequence[Shape]) -> dict[str, Extents]:
-        """An open extent follows the inputs that have its symbol, if they agree."""
-        ports, found, states = self.ports, defaultdict[int | str, set[int]](set), {}
-        for symbol, extent in self._open_axes(shapes):
-            found[symbol].add(extent)
-        symbols = {key: each.pop() for key, each in found.items() if len(each) == 1 and key != "?"}
-        for port in ports.states:
-            extents = tuple(symbols.get(each, each) for each in port.extents or ())
-            if port.shape is None and port.name in ports.initial:
-                extents = ports.initial[port.name].shape
-            elif port.extents is None or sum(isinstance(each, str) for each in extents) > 1:
-                raise self._open_state(port.name)
-            states[port.name] = extents
-        return states
-
-    def _check_determined(self, shapes: Sequence[Shape], names: list[str], batch: int) -> None:
-        """The file shows that the states' open axes are the batch if no other extent would do."""
-        if self._states_are_determined:
-            return
-        free = self._free_state(shapes, names, batch)
-        if free and batch <= 1:  # which broadcasts to any extent, so a larger one is tried too
-            declared = (self.ports.as_declared[port.name].extents for port in self.ports.fed)
-            larger = [
-                tuple(
-                    2 if isinstance(symbol, str) and extent == batch else extent
-                    for symbol, extent in zip(extents or shape, shape, strict=True)
-                )
-                for extents, shape in zip(declared, shapes, strict=True)
-            ]
-            if self._runs(larger, dict.fromkeys(names, 2)):
-                free = self._free_state(larger, names, 2)
-        if free:
-            raise self._open_state(free)
-        self._states_are_determined = True
-
-    def _free_state(self, shapes: Sequence[Shape], names: list[str], batch: int) -> str | None:
-        """One that may have another extent: alone, with its like, or with all the others."""
-        declared = {port.name: port.extents for port in self.ports.states}
-        alike = [tuple(other for other in names if declared[other] == declared[n]) for n in names]
-        for group in dict.fromkeys([*zip(names), *alike, tuple(names)]):
-            for other in {1, batch + 1, 3 * batch} - {batch}:
-                if self._runs(shapes, dict.fromkeys(names, batch) | dict.fromkeys(group, other)):
-                    return group[0]
-        return None
-
-    def _runs(self, shapes: Sequence[Shape], open_extents: dict[str, int]) -> bool:
-        try:
-            self._write(shapes, self._state_extents(shapes), open_extents)
-        except InvalidArgument:
-            return False
-        return True
-
-    def _open_state(self, name: str) -> InvalidArgument:
-        return InvalidArgument(
-            f"the file leaves the shape of the state {name!r} open: "
-            f"{self.ports.as_declared[name].describe()}; give it in shapes="
-        )
-
-    def _write(
-        self, shapes: Sequence[Shape], extents: dict[str, Extents], open_extents: dict[str, int]
-    ) -> Graph:
-        """`extents` are the states', and `open_extents` what stands for the open one of each."""
+    def _write(self, shapes: Sequence[Shape], state_shapes: dict[str, Shape]) -> Graph:
         ports, builder = self.ports, GraphBuilder(Memo(self._memo))
         fed = {
             port.name: builder.new(shape, port.dtype or FLOAT32)
             for port, shape in zip(ports.fed, shapes, strict=True)
         }
-        states = {
-            name: builder.new(tuple(open_extents[name] if isinstance(e, str) else e for e in own))
-            for name, own in extents.items()
-        }
+        states = {name: builder.new(shape) for name, shape in state_shapes.items()}
         given: dict[str, Known] = {
             name: np.zeros(value.shape, value.dtype) if 0 in value.shape else value
             for name, value in (fed | states).items()
