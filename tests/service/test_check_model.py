@@ -277,10 +277,17 @@ def edges(random):
         yield "ConvTranspose", signal, [random(2, 3, 2)], same
         yield "MaxPool", signal, [], same | {"kernel_shape": [2]}
         yield "AveragePool", signal, [], same | {"kernel_shape": [1]}
+    yield "Clip", np.float32([-np.inf, -1, 1, np.inf]), [np.float32(0)], {}
+    yield "Clip", np.float32([-np.inf, -1, 1, np.inf]), ["", np.float32(0)], {}
     yield "Slice", line, list(np.array([[4], [INT64_MAX], [0], [-1]])), {}
     yield "Slice", line, list(np.array([[4], [-INT64_MAX], [0], [-1]])), {}
     yield "Sigmoid", line - 40, [], {}
     yield "InstanceNormalization", random(1, 8, 1, scale=100), [random(8), random(8)], {}
+    flat = np.full((1, 4, 300, 300), 114.1, np.float32)  # as a photograph is padded
+    yield "GlobalAveragePool", flat, [], {}
+    yield "AveragePool", flat, [], {"kernel_shape": [300, 300]}
+    yield "ReduceL2", flat, [], {}
+    yield "InstanceNormalization", flat, [random(4), random(4)], {}
     holes = np.float32([[[np.nan, 1, 2, np.nan, -np.inf, -np.inf, 3, np.inf]]])
     yield "MaxPool", holes, [], {"kernel_shape": [2]}
     yield "ReduceMax", holes.reshape(4, 2), [], {"axes": [1]}

@@ -31,4 +31,4 @@ def main(options: argparse.Namespace) -> None:
     ]
     print(table(("limit", "value"), rows))
     print(f"\nprocessor features in use: {', '.join(info.cpu_features) or 'none reported'}")
-    print(f"features: {', '.join(info.features) or 'none'}")
+    print(f"features: {', '.join(info.features)}")

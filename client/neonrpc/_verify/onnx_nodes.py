@@ -8,12 +8,18 @@ import onnxruntime
 from onnx import ValueInfoProto, helper
 
 from .._contract.errors import Error
-from .._contract.tensors import Array
+from .._contract.tensors import FLOAT32, Array
 from .._onnx.scope import label
 
 # Values are arrays, lists of them for sequences, or None for an input that is left out.
 Operation = Callable[[Sequence[Any]], list[Any]]
 _IR_VERSION = 8
+# onnxruntime's long sums lose up to half of their digits, as over a flat image. These are run in
+# float64, and those for which it has no such kernel are run by NumPy.
+_LONG_SUMS = {
+    *("LayerNormalization", "LogSoftmax", "ReduceL2", "ReduceMean", "ReduceSum"),
+    *("RMSNormalization", "Softmax"),
+}
 # Each with the sign of what it looks for.
 _EXTREMES = {"GlobalMaxPool": 1, "MaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
 
@@ -65,8 +71,13 @@ class Runtime:
         operator, rules = node.op_type, attributes_of(node)
         if operator == "Sigmoid":  # its own is good to 1e-7, which is all of an empty scene's score
             return lambda x: [np.asarray(1 / (1 + np.exp(-x[0])))]
-        if operator == "InstanceNormalization":
-            return lambda x: [_normalize_instances(rules.get("epsilon", 1e-5), *x)]
+        if operator in ("GroupNormalization", "InstanceNormalization"):
+            return lambda x: [_normalize_groups(rules, *x)]
+        if operator == "GlobalAveragePool":
+            axes = tuple(range(2, inputs[0].ndim))
+            return lambda x: [x[0].mean(axes, float, keepdims=True).astype(x[0].dtype)]
+        if operator in _LONG_SUMS and inputs[0].dtype == FLOAT32:
+            return self._in_float64(node, inputs)
         if rules.get("auto_pad", b"").startswith(b"SAME") and "output_shape" not in rules:
             rules = _explicit_pads(operator, rules, inputs)
             node = helper.make_node(operator, node.input, node.output, node.name, **rules)
@@ -78,6 +89,15 @@ class Runtime:
         if operator in _EXTREMES and inputs[0].dtype.kind == "f":
             return lambda x: _keep_nans(run, x, _EXTREMES[operator])
         return run
+
+    def _in_float64(self, node: Any, inputs: Sequence[Any]) -> Operation:
+        if node.op_type == "ReduceL2":  # which not every onnxruntime has in float64
+            squares = helper.make_node("ReduceSumSquare", node.input, node.output, node.name)
+            squares.attribute.extend(node.attribute)
+            run = self._in_float64(squares, inputs)
+            return lambda x: [np.asarray(np.sqrt(run(x)[0]))]
+        run = self._unmended(node, _recast(inputs, FLOAT32, float))
+        return lambda x: _recast(run(_recast(x, FLOAT32, float)), float, FLOAT32)
 
     def _unmended(self, node: Any, inputs: Sequence[Any]) -> Operation:
         names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
@@ -114,12 +134,16 @@ class Runtime:
         )
 
 
-def _normalize_instances(epsilon: float, x: Array, scale: Array, bias: Array) -> Array:
-    """onnxruntime scales before it takes the mean away, which loses a flat channel's digits."""
-    planes = x.reshape(*x.shape[:2], -1).astype(float)
-    planes -= planes.mean(2, keepdims=True)
-    planes /= np.sqrt(planes.var(2, keepdims=True) + epsilon)
-    return np.asarray(planes * scale[:, None] + bias[:, None], x.dtype).reshape(x.shape)
+def _recast(values: Sequence[Any], old: Any, new: Any) -> list[Any]:
+    return [x.astype(new) if x is not None and x.dtype == old else x for x in values]
+
+
+def _normalize_groups(rules: dict[str, Any], x: Array, scale: Array, bias: Array) -> Array:
+    groups = x.reshape(len(x), rules.get("num_groups") or x.shape[1], -1).astype(float)
+    groups -= groups.mean(2, keepdims=True)
+    groups /= np.sqrt(groups.var(2, keepdims=True) + rules.get("epsilon", 1e-5))
+    y = groups.reshape(len(x), len(scale), -1) * scale[:, None] + bias[:, None]
+    return np.asarray(y, x.dtype).reshape(x.shape)
 
 
 def _keep_idle_states(inputs: Sequence[Any], outputs: list[Array]) -> list[Array]:

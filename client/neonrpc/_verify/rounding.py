@@ -30,8 +30,10 @@ EXACT = {
 CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
 # Each with the input in which it magnifies the error of a small value.
 MAGNIFIERS = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "Sqrt": 0}
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_SUMS = {"AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Sum"}
+_RUNNING_SUMS = {"AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+# These sum in blocks, so their error hardly grows with their length.
+_REDUCTIONS = {"GlobalAveragePool", "ReduceL2", "ReduceMean", "ReduceSum", "Sum"}
+_BLENDS = (b"linear", b"bilinear", b"cubic")
 # These add a term of about 1 to another that may cancel it, and some then multiply by x.
 _NEAR_ONE = {"Elu", "HardSigmoid", "LogSoftmax", "Softplus"}
 _NEAR_X = {"Gelu", "HardSwish", "Mish"}
@@ -58,38 +60,45 @@ def _may_be_winograd(node: Any, weight: Array) -> bool:
     return weight.shape[2:] == (3, 3) and steps <= {1}
 
 
+def _count_terms(node: Any, inputs: Sequence[Any], y: Array) -> float:
+    if node.op_type == "AveragePool":
+        return float(math.prod(attributes_of(node)["kernel_shape"]))
+    if node.op_type.startswith("Conv"):
+        return float(inputs[1].size / y.shape[1])
+    return float(inputs[0].shape[0 if attributes_of(node).get("transA") else -1])
+
+
 def magnitude(
     node: Any, run: Operation, inputs: Sequence[Any], y: Array, is_magnified: bool
 ) -> Any:
     """What the error of each element of `y`, a result of the node, is a share of."""
     operator, x, size = node.op_type, inputs[0], np.abs(y)
-    if operator in _PRODUCTS or operator in _SUMS:
+    if operator in _RUNNING_SUMS or operator in _REDUCTIONS:
         (terms,) = run([np.asarray(abs(each)) if is_float(each) else each for each in inputs])
-        terms = np.abs(terms)  # Gemm's factors may be negative
-        if operator in _SUMS:
-            count = x.size / y.size
-        elif operator.startswith("Conv"):
-            count = inputs[1].size / y.shape[1]
-        else:
-            count = x.shape[-1]
+        terms = np.abs(terms) + _SMALLEST  # Gemm's factors may be negative
+        if operator in _REDUCTIONS:
+            return 2 * terms
+        count = _count_terms(node, inputs, y)
+        # Terms of one sign make partial sums that are all large. Equal ones round the same way.
+        drift = size * (math.sqrt(count) / 4 + size / terms * (count / 64))
         if operator == "Conv" and _may_be_winograd(node, inputs[1]):
             # It errs by a share of a tile's largest value, which is not right before a root.
             distance = 0 if is_magnified else _WINOGRAD_TILE - 1
             terms = _WINOGRAD_ERROR * _largest_nearby(terms, (2, 3), distance)
-        # Terms of one sign make partial sums that are all large, and each is rounded.
-        return terms / 2 + size * max(math.sqrt(count) / 4, 1)
-    if (
-        operator in ("Resize", "Upsample")
-        and attributes_of(node).get("mode", b"nearest") != b"nearest"
-    ):
+        return (terms + size) / 2 + drift
+    if operator in ("Resize", "Upsample") and attributes_of(node).get("mode") in _BLENDS:
         # The position of a sample is rounded, which moves it towards a neighbour.
         axes = [axis for axis in range(x.ndim) if x.shape[axis] != y.shape[axis]]
         (nearby,) = run([_largest_nearby(np.abs(x), axes, 1), *inputs[1:]])
         return np.abs(nearby) * (1 + sum(x.shape[axis] for axis in axes) / 4)
-    if operator.endswith("Normalization"):
-        return size + np.where(np.isfinite(size), size, 0).mean()
+    if operator.endswith("Normalization") and x.shape == y.shape:
+        # The mean that is taken away errs by a share of x, which a small variance magnifies.
+        nudged = x.copy()
+        nudged.reshape(-1)[::2] *= 1 + 2 * _NOISE
+        slope = np.abs(run([nudged, *inputs[1:]])[0] - y) / _NOISE
+        return size + np.where(np.isfinite(size), size, 0).mean() + 2 * slope
     if operator in ("GRU", "LSTM"):
-        return 4 * (size + 1)
+        return (size + 1) * (2 + math.sqrt(inputs[2].shape[-1]) / 2)
     if operator in _NEAR_ONE:
         return size + 1
     return size + np.abs(x) if operator in _NEAR_X else size
