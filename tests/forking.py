@@ -1,6 +1,7 @@
 """A program that forks with streams open. It needs only the thin client, and a server's address."""
 
 import asyncio
+import glob
 import os
 import signal
 import sys
@@ -82,4 +83,7 @@ def awaited(address):
 if __name__ == "__main__":
     blocking(sys.argv[1])
     awaited(sys.argv[1])
+    # With epoll, about one child in a hundred aborts, which the forks above would seldom show.
+    assert not any("eventpoll" in os.path.realpath(fd) for fd in glob.glob("/proc/self/fd/*"))
+    assert "GRPC_POLL_STRATEGY" not in os.environ
     print("the parent went on")

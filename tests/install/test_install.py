@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from PIL import Image
 
+import forking
+from onnx_models import SILERO_FLAGS, detector, silero_path
 from servers import Server
 
 ROOT = Path(__file__).parents[2]
@@ -70,26 +74,51 @@ except neonrpc.Error as error:
 """
 
 
-def oldest_dependencies(project):
-    text = (project / "pyproject.toml").read_text()
-    declared = re.search(r"^dependencies = \[(.*?)]", text, re.MULTILINE | re.DOTALL)[1]
-    return [requirement.replace(">=", "==") for requirement in re.findall(r'"(.*?)"', declared)]
+def oldest(project, *lists):
+    """The floor of each requirement in those lists of the project's file, or in all of them."""
+    text = (project / "pyproject.toml").read_text().partition("[project]")[2]
+    declared = text.partition("[project.scripts]")[0]
+    found = dict(re.findall(r"^(\w+) = \[(.*?)]", declared, re.MULTILINE | re.DOTALL))
+    found.pop("dynamic", None)
+    requirements = {each for name in lists or found for each in re.findall('"(.*?)"', found[name])}
+    assert all(">=" in requirement for requirement in requirements)
+    return {requirement.replace(">=", "==") for requirement in requirements}
 
 
-def test_the_server_works_on_its_oldest_dependencies(tmp_path):
-    scripts = install(tmp_path, SOURCES["wheel"](tmp_path), *oldest_dependencies(ROOT))
-    run(scripts / "neonrpc", "certs", "localhost", cwd=tmp_path)
-    tls = "--tls-dir", tmp_path / "certs"
-    with Server(*tls, command=(scripts / "neonrpc", "serve")) as server:
-        run(scripts / "neonrpc", "check", server.address, *tls)
+def test_the_client_and_the_server_agree_on_their_extras():
+    client = ROOT / "client"
+    assert oldest(client) - oldest(client, "dependencies") <= oldest(ROOT)
+
+
+def test_everything_works_on_its_oldest_dependencies(tmp_path, random):
+    scripts = install(tmp_path, SOURCES["wheel"](tmp_path), *oldest(ROOT), "pytest-timeout")
+    onnx.save(detector(random), tmp_path / "detector.onnx")
+    Image.fromarray(random.bytes(48, 64, 3)).save(tmp_path / "photo.png")
+
+    def neonrpc(*arguments):
+        return run(scripts / "neonrpc", *arguments, cwd=tmp_path)
+
+    neonrpc("certs", "localhost")
+    neonrpc("demo", "photo.png")
+    with Server("--tls-dir", tmp_path / "certs", command=(scripts / "neonrpc", "serve")) as server:
+        target = server.address, "--tls-dir", "certs"
+        neonrpc("check", *target)
+        neonrpc("check", *target, "detector.onnx")
+        neonrpc("check", *target, silero_path(), *SILERO_FLAGS)
+        neonrpc("bench", *target, "exp", "--seconds", "0.01", "--plot", "exp.png")
         assert server.metric("requests_total", code="OK") > 0
+    assert (tmp_path / "exp.png").read_bytes().startswith(b"\x89PNG")
+    # Folding leans on onnx, and reading pictures on Pillow.
+    tests = "tests/importer/test_folding.py", "tests/service/test_files.py"
+    run(scripts / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=ROOT)
 
 
 def test_the_thin_client_works_on_its_oldest_dependencies(server, tmp_path, monkeypatch):
-    oldest = oldest_dependencies(ROOT / "client")
-    assert len(oldest) == 3
+    floors = oldest(ROOT / "client", "dependencies")
+    assert len(floors) == 3
     for compiler in ("CC", "CXX"):
         monkeypatch.setenv(compiler, "false")
-    scripts = install(tmp_path, ROOT / "client", *oldest)
+    scripts = install(tmp_path, ROOT / "client", *floors)
     assert "only the thin client" in run(scripts / "python", "-c", THIN_CLIENT, server.address)
     assert "back end" in run(scripts / "neonrpc", "info", server.address)
+    assert "the parent went on" in run(scripts / "python", forking.__file__, server.address)
