@@ -21,11 +21,11 @@ test: ## Test the kernels and the service
 test-peers: ## Compare with ONNX, PyTorch, OpenCV and Pillow; run the examples and the docs' code
 	@$(one_thread) $(call pytest,peers) --numprocesses 2 tests/peers
 
-test-release: ## Test the last release's client, reports and certificates against this server
+test-release: ## Test earlier releases' clients, reports and certificates against this server
 	@scripts/release.sh client
 	@$(call pytest,test) tests/release --ignore tests/release/test_released_server.py
 
-test-released-server: ## Build the last release's server, and test this client against it
+test-released-server: ## Build earlier releases' servers, and test this client against them
 	@scripts/release.sh server
 	@$(call pytest,test) tests/release/test_released_server.py
 
