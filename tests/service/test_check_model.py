@@ -281,6 +281,9 @@ def edges(random):
     yield "Clip", np.float32([-np.inf, -1, 1, np.inf]), ["", np.float32(0)], {}
     yield "Slice", line, list(np.array([[4], [INT64_MAX], [0], [-1]])), {}
     yield "Slice", line, list(np.array([[4], [-INT64_MAX], [0], [-1]])), {}
+    overhanging = {"kernel_shape": [3], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
+    yield "AveragePool", signal, [], overhanging | {"count_include_pad": 1}
+    yield "MaxPool", signal, [], overhanging | {"kernel_shape": [2], "strides": [13]}
     yield "Sigmoid", line - 40, [], {}
     yield "InstanceNormalization", random(1, 8, 1, scale=100), [random(8), random(8)], {}
     flat = np.full((1, 4, 300, 300), 114.1, np.float32)  # as a photograph is padded

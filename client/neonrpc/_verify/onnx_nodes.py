@@ -81,7 +81,8 @@ class Runtime:
         if rules.get("auto_pad", b"").startswith(b"SAME") and "output_shape" not in rules:
             rules = _explicit_pads(operator, rules, inputs)
             node = helper.make_node(operator, node.input, node.output, node.name, **rules)
-        run = self._unmended(node, inputs)
+        make = self._rounding_up if rules.get("ceil_mode") else self._unmended
+        run = make(node, inputs)
         if operator == "Slice" and len(inputs) > 2:  # it takes the largest end for "all the way"
             return lambda x: run([*x[:2], np.minimum(x[2], 2**31 - 2), *x[3:]])
         if operator in ("GRU", "LSTM") and len(inputs) > 5 and inputs[4] is not None:
@@ -89,6 +90,22 @@ class Runtime:
         if operator in _EXTREMES and inputs[0].dtype.kind == "f":
             return lambda x: _keep_nans(run, x, _EXTREMES[operator])
         return run
+
+    def _rounding_up(self, node: Any, inputs: Sequence[Any]) -> Operation:
+        """A pool's last window neither starts in the padding nor counts what it overhangs, as it
+        does in some versions of onnxruntime."""
+        rules, extents = attributes_of(node), inputs[0].shape[2:]
+        pads = np.reshape(rules.get("pads", [0, 0] * len(extents)), (2, -1))
+        counts = (extents + pads[0] - 1) // rules.get("strides", 1) + 1
+        if rules.pop("count_include_pad", 0):
+            rules.pop("pads", None)
+        else:
+            pads = np.zeros_like(pads)
+        run = self._unmended(
+            helper.make_node(node.op_type, [], node.output, node.name, **rules), inputs
+        )
+        edges, kept = [(0, 0), (0, 0), *pads.T], (..., *map(slice, counts))
+        return lambda x: [y[kept] for y in run([np.pad(x[0], edges)])]
 
     def _in_float64(self, node: Any, inputs: Sequence[Any]) -> Operation:
         if node.op_type == "ReduceL2":  # which not every onnxruntime has in float64
