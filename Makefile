@@ -67,7 +67,7 @@ accuracy: ## Sweep every float32 through each function
 bench: ## Race the kernels and the transport against their peers
 	@scripts/bench_models.sh
 	@scripts/environment.sh peers --project
-	@$(one_thread) for part in kernels precision transport; do \
+	@$(one_thread) for part in kernels precision compiling transport; do \
 	  build/env/peers/bin/python benchmarks/$$part.py $(ARGS) || status=1; done; exit $${status:-0}
 
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'

@@ -16,8 +16,6 @@ import workloads
 from measure import Targets, spare_everyone_page_faults, take_turns
 from neonrpc._display import describe, duration, table
 from neonrpc_server.backend import native
-from neonrpc_server.compiler.graph import Graph
-from neonrpc_server.program.builder import Builder
 from workload import Workload
 
 LARGE = ("GRU T=50", "dense 256", "conv")  # these must gain from a second thread
@@ -109,10 +107,10 @@ def check_lanes(targets: Targets) -> None:
 
 def check_arenas(folder: Path | None, targets: Targets) -> None:
     for path, options in models.described(folder):
-        description = neonrpc.Graph.from_onnx(path, **options)._part.fixed
-        if description and not description.states:
-            graph = Graph(Builder(1), description)
-            share = graph.compiled.program.memory_bytes / graph.least_arena
+        if "state" not in options:
+            model = models.resident(neonrpc.local(1).load(neonrpc.Graph.from_onnx(path, **options)))
+            ((program, _),) = model.programs.values()
+            share = program.arena_bytes / program.least_arena_bytes
             targets.at_most(f"the arena of {path.stem}, over the most that is alive", share, 1.5)
 
 

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import neonrpc
 import peers
 from neonrpc._contract.tensors import Array
+from neonrpc_server.engine.model import Model
 from peers import Run
 from workload import SetUp, Workload, normal
 
@@ -27,6 +28,12 @@ def described(folder: Path | None) -> Iterator[tuple[Path, dict[str, Any]]]:
         ).items():
             if (place / name).exists():
                 yield place / name, options
+
+
+def resident(model: neonrpc.Model) -> Model:
+    """What local() keeps of a model whose shapes are fixed."""
+    transport: Any = model._residents.only
+    return cast(Model, transport.model)
 
 
 def silero(batch: int = 1) -> tuple[Path, dict[str, Any]]:

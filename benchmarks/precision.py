@@ -16,10 +16,9 @@ import peers
 import quantised
 import suites
 from measure import Targets, spare_everyone_page_faults, take_turns
-from neonrpc._contract.layers import PRECISIONS, Model
+from neonrpc._contract.layers import PRECISIONS
 from neonrpc._contract.tensors import Array
 from neonrpc._display import duration, table
-from neonrpc_server.compiler.chain import Chain
 from workload import normal
 
 NARROW = PRECISIONS[1:]
@@ -40,8 +39,9 @@ def check_gains(targets: Targets) -> None:
 def check_bytes(targets: Targets) -> None:
     weight = normal(3 * quantised.GRU_SIZE, quantised.GRU_SIZE)
     gru = neonrpc.GRU(weight, weight, gate_order="zrn", reset_after=True)
-    parts: Any = neonrpc.Sequential(gru, neonrpc.Dense(weight.T))._parts
-    sizes = {each: Chain(1, Model(parts, precision=each)).resident_bytes for each in PRECISIONS}
+    chain, device = neonrpc.Sequential(gru, neonrpc.Dense(weight.T)), neonrpc.local(1)
+    loaded = {each: models.resident(device.load(chain, precision=each)) for each in PRECISIONS}
+    sizes = {each: model.footprint.total_bytes for each, model in loaded.items()}
     for precision, most in zip(NARROW, (0.52, 0.28), strict=True):
         targets.at_most(f"resident bytes in {precision}", sizes[precision] / sizes["float32"], most)
 

@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 from numpy.typing import NDArray
 
-Curve = Callable[[Any], Any]
+Activation = Callable[[Any], Any]
 mpmath.mp.prec = 400
 LN2 = float(mpmath.ln2)
 
@@ -24,7 +24,12 @@ def minimax(basis: NDArray[np.float64], target: NDArray[np.float64]) -> NDArray[
 
 
 def fit(
-    function: Curve, leading: Curve, powers: range, low: float, high: float, dtype: Any = np.float32
+    function: Activation,
+    leading: Activation,
+    powers: range,
+    low: float,
+    high: float,
+    dtype: Any = np.float32,
 ) -> list[float]:
     """Fit function(x) = leading(x) + sum(c * x**power) for the least relative error.
 

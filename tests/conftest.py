@@ -6,6 +6,7 @@ import pytest
 import neonrpc
 from arrays import Random
 from neonrpc_server import backend
+from neonrpc_server.compiler import passes
 from servers import Server
 
 
@@ -67,3 +68,6 @@ def remote(server):
 def random(request):
     """Seeded by the test's name."""
     return Random(zlib.crc32(request.node.name.encode()))
+
+
+passes.observers.append(lambda each_pass, graph: graph.verify())

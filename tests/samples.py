@@ -63,6 +63,7 @@ def valid_requests(random):
         "interpolate": requests.Interpolate(random.pick(random, random.bytes)(1, 2, 4, 5), resize),
         "winograd_weights": requests.WinogradWeights(random(3, 3, 2, 3), 4, "hwio", 4, 9),
         "load": requests.Load(random.pick(recurrent, Model(chain._parts), Model((graph,)))),
+        "infer": requests.Infer(Model(chain._parts), (1, 1, 5, 6)),
         "run": random.pick(
             requests.Run(random(4, 2, 3), state, (4, 1), model=recurrent),
             requests.Run(random(1, 1, 5, 6), model=Model(chain._parts)),

@@ -26,7 +26,15 @@ void bind_runtime(py::module_& module) {
   });
 
   py::register_local_exception<Cancelled>(module, "Cancelled");
-  py::register_local_exception<BeyondRange>(module, "BeyondRange");
+  static const py::handle beyond_range =
+      py::exception<BeyondRange>(module, "BeyondRange").release();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const BeyondRange& fault) {
+      PyErr_SetObject(beyond_range.ptr(), py::make_tuple(fault.step, fault.what()).ptr());
+    }
+  });
   py::class_<Context>(module, "Context", py::module_local())
       .def(py::init<size_t>())
       .def(py::init<size_t, double>())
@@ -45,6 +53,13 @@ void bind_runtime(py::module_& module) {
         return false;
     }
     return true;
+  });
+
+  module.def("magnitudes", [](const py::array_t<float, py::array::c_style>& values) {
+    std::optional<py::gil_scoped_release> released;
+    if (values.size() > 1 << 16) released.emplace();
+    const auto [smallest, largest, has_zero] = magnitudes(values.data(), values.size());
+    return std::tuple(smallest, largest, has_zero);
   });
 
   module.def("spin_fma", spin_fma, py::call_guard<py::gil_scoped_release>());

@@ -3,93 +3,68 @@
 #include <algorithm>
 
 namespace neonrpc {
+namespace {
 
-Program::Program(size_t threads, Shape operand_bytes, size_t arena_bytes,
-                 const std::vector<Call>& calls)
+bool fits(size_t offset, size_t bytes, size_t size) {
+  return offset <= size && bytes <= size - offset;
+}
+
+}  // namespace
+
+Program::Program(size_t threads, std::vector<Buffer> operands, std::vector<Buffer> constants,
+                 size_t arena_bytes)
     : threads_(threads),
-      operand_bytes_(std::move(operand_bytes)),
-      arena_bytes_(round_up(arena_bytes, kCacheLine)) {
-  const size_t arena = operand_bytes_.size();
-  const auto fits = [&](Place place, size_t bytes) {
-    const size_t size = place.first == arena ? arena_bytes_ : operand_bytes_.at(place.first);
-    return place.second <= size && bytes <= size - place.second;
-  };
-  for (const Call& call : calls) {
-    require(call.step && call.operands.size() == call.step->extents.size(), "wrong operands");
-    const Step& step = *call.step;
-    require(fits({arena, call.scratch}, step.scratch.total(threads)), "scratch leaves the arena");
-    Entry& entry = entries_.emplace_back(Entry{call.step, {}, call.scratch});
-    for (size_t i = 0; i < call.operands.size(); ++i) {
-      const std::optional<Place>& place = call.operands[i];
-      require(place ? fits(*place, step.extents[i].bytes) : step.extents[i].optional,
-              "an operand leaves its buffer");
-      entry.places.push_back(place.value_or(Place{kAbsent, 0}));
-    }
-    most_operands_ = std::max(most_operands_, entry.places.size());
-    table_bytes_ += step.table_bytes;
-    work_ += step.work;
+      operands_(std::move(operands)),
+      constants_(std::move(constants)),
+      arena_bytes_(round_up(arena_bytes, kCacheLine)) {}
+
+Program::Address Program::locate(const Place& place, const Extent& extent) const {
+  require(place.type == extent.type, "a step's operand has the wrong type");
+  if (place.buffer == operands_.size() + constants_.size()) {
+    require(fits(place.offset, extent.bytes, arena_bytes_), "an operand leaves the arena");
+    return {kArena, place.offset};
   }
+  const bool is_constant = place.buffer >= operands_.size();
+  const Buffer& buffer =
+      is_constant ? constants_.at(place.buffer - operands_.size()) : operands_[place.buffer];
+  require(buffer.type == extent.type, "a step's operand has the wrong type");
+  require(fits(place.offset, extent.bytes, buffer.bytes), "an operand leaves its buffer");
+  return {is_constant ? kNull : place.buffer, uintptr_t(buffer.constant) + place.offset};
+}
+
+void Program::add(SharedStep step, const std::vector<std::optional<Place>>& places,
+                  size_t scratch) {
+  require(step && places.size() == step->extents.size(), "wrong operands");
+  require(fits(scratch, step->scratch.total(threads_), arena_bytes_), "scratch leaves the arena");
+  std::vector<Address> addresses(places.size(), {kNull, 0});
+  for (size_t i = 0; i < places.size(); ++i) {
+    require(places[i] || step->extents[i].optional, "an operand is missing");
+    if (places[i]) addresses[i] = locate(*places[i], step->extents[i]);
+  }
+  most_operands_ = std::max(most_operands_, places.size());
+  work_ += step->work;
+  entries_.push_back({std::move(step), std::move(addresses), scratch});
 }
 
 void Program::run(const Context& context, Operands operands, std::byte* memory, size_t begin,
                   size_t end) const {
-  const size_t arena = operand_bytes_.size();
   void** addresses = reinterpret_cast<void**>(memory + arena_bytes_);
-  for (const Entry *entry = entries_.data() + begin, *last = entries_.data() + end; entry != last;
-       ++entry) {
-    context.stop_if_cancelled();
-    void** address = addresses;
-    for (const auto& [buffer, offset] : entry->places) {
-      *address++ = buffer == arena     ? memory + offset
-                   : buffer == kAbsent ? nullptr
-                                       : operands.as<std::byte>(buffer) + offset;
-    }
-    entry->step->run(context, {addresses}, {memory + entry->scratch, entry->step->scratch});
-  }
-}
-
-SharedStep repeat_step(std::shared_ptr<const Program> program, size_t times, size_t inputs,
-                       size_t states, size_t outputs) {
-  const Shape& bytes = program->operand_bytes();
-  const size_t count = bytes.size();
-  require(times > 0 && inputs + outputs + 2 * states <= count, "wrong operands");
-  const size_t next_state = count - states, first_output = next_state - outputs;
-  const auto advances = [=](size_t i) {
-    return i < inputs || (i >= first_output && i < next_state);
-  };
-
-  // The scratch is the program's memory, its addresses, and a spare copy of the state.
-  const size_t addresses_at = round_up(program->memory_bytes(), kCacheLine);
-  Shape spares{addresses_at + round_up(count * sizeof(void*), kCacheLine)};
-  for (size_t i = 0; i < states; ++i) {
-    require(bytes[inputs + i] == bytes[next_state + i], "a state changes its size");
-    spares.push_back(spares.back() + (times > 1) * round_up(bytes[next_state + i], kCacheLine));
-  }
-  std::vector<Extent> extents;
-  for (size_t i = 0; i < count; ++i) extents.push_back({bytes[i] * (advances(i) ? times : 1)});
-
-  const auto run = [=](const Context& context, Operands operands, Scratch scratch) {
-    require(context.threads() <= program->threads(), "too many threads");
-    std::byte* memory = scratch.shared<std::byte>();
-    if (times == 1) return program->run(context, operands, memory, 0, program->size());
-    void** addresses = reinterpret_cast<void**>(memory + addresses_at);
-    std::copy_n(operands.addresses, count, addresses);
-    for (size_t left = times; left > 0; --left) {
+  const Entry *entry = entries_.data() + begin, *last = entries_.data() + end;
+  try {
+    for (; entry != last; ++entry) {
       context.stop_if_cancelled();
-      // The state goes to the spare and to the result in turn, and the last time to the result.
-      for (size_t i = 0; i < states; ++i) {
-        addresses[next_state + i] =
-            left % 2 ? operands.addresses[next_state + i] : memory + spares[i];
+      void** address = addresses;
+      for (const auto& [base, offset] : entry->addresses) {
+        *address++ = base == kArena  ? memory + offset
+                     : base == kNull ? reinterpret_cast<std::byte*>(offset)
+                                     : operands.as<std::byte>(base) + offset;
       }
-      program->run(context, {addresses}, memory, 0, program->size());
-      std::copy_n(addresses + next_state, states, addresses + inputs);
-      for (size_t i = 0; i < count; ++i) {
-        if (advances(i))
-          addresses[i] = Operands{addresses}.as<std::byte>(i) + program->operand_bytes()[i];
-      }
+      entry->step->run(context, {addresses}, {memory + entry->scratch, entry->step->scratch});
     }
-  };
-  return share({extents, program->work() * times, {spares.back(), 0}, run, program->table_bytes()});
+  } catch (BeyondRange& fault) {
+    fault.step = entry - entries_.data();
+    throw;
+  }
 }
 
 }  // namespace neonrpc

@@ -3,30 +3,38 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "graph/step.h"
 
 namespace neonrpc {
 
+// An array that a program reads or writes. Only a constant's address is known before it runs.
+struct Buffer {
+  Type type;
+  size_t bytes;
+  std::byte* constant = nullptr;
+};
+
 class Program {
  public:
-  // A buffer and an offset in bytes. The arena is numbered after the program's own operands.
-  using Place = std::pair<size_t, size_t>;
-  struct Call {
-    SharedStep step;
-    std::vector<std::optional<Place>> operands;
-    size_t scratch;  // an offset in the arena
+  // The operands are numbered first, then the constants, and then the arena. The offset is in
+  // bytes.
+  struct Place {
+    size_t buffer, offset;
+    Type type;
   };
 
-  // Throws unless every step stays within its buffers, on up to `threads` threads.
-  Program(size_t threads, Shape operand_bytes, size_t arena_bytes, const std::vector<Call>& calls);
+  Program(size_t threads, std::vector<Buffer> operands, std::vector<Buffer> constants,
+          size_t arena_bytes);
+
+  // Throws unless the step gets its own types, and stays within its buffers on all the threads.
+  // `scratch` is an offset in the arena.
+  void add(SharedStep step, const std::vector<std::optional<Place>>& places, size_t scratch);
 
   size_t threads() const { return threads_; }
   size_t size() const { return entries_.size(); }
   double work() const { return work_; }
-  const Shape& operand_bytes() const { return operand_bytes_; }
-  size_t table_bytes() const { return table_bytes_; }
+  const std::vector<Buffer>& operands() const { return operands_; }
   // The arena, and room for one step's addresses.
   size_t memory_bytes() const { return arena_bytes_ + most_operands_ * sizeof(void*); }
 
@@ -35,24 +43,24 @@ class Program {
            size_t end) const;
 
  private:
-  static constexpr size_t kAbsent = SIZE_MAX;
+  // An offset from one of the operands, from the arena, or for a constant from null.
+  struct Address {
+    size_t base, offset;
+  };
+  static constexpr size_t kArena = SIZE_MAX, kNull = SIZE_MAX - 1;
   struct Entry {
     SharedStep step;
-    std::vector<Place> places;
+    std::vector<Address> addresses;
     size_t scratch;
   };
 
+  Address locate(const Place& place, const Extent& extent) const;
+
   size_t threads_;
-  Shape operand_bytes_;
-  size_t arena_bytes_, most_operands_ = 0, table_bytes_ = 0;
+  std::vector<Buffer> operands_, constants_;
+  size_t arena_bytes_, most_operands_ = 0;
   double work_ = 0;
   std::vector<Entry> entries_;
 };
-
-// A program as a step of another, run `times` over. Its operands are inputs, state, constants,
-// outputs and the next state. Each time takes the next of the inputs and outputs, and the state
-// that the time before left.
-SharedStep repeat_step(std::shared_ptr<const Program> program, size_t times, size_t inputs,
-                       size_t states, size_t outputs);
 
 }  // namespace neonrpc

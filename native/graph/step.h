@@ -8,14 +8,15 @@
 #include <stdexcept>
 #include <vector>
 
+#include "kernels/gemm.h"
 #include "kernels/strides.h"
 #include "runtime/context.h"
 #include "runtime/scratch.h"
 
 namespace neonrpc {
 
-// Steps check only what memory safety needs. The operators explain mistakes to the user, so a
-// failure here is the compiler's fault.
+// Steps check only types, and what memory safety needs. The operators explain mistakes to the user,
+// so a failure here is the compiler's fault.
 inline void require(bool condition, const char* what) {
   if (!condition) throw std::logic_error(what);
 }
@@ -23,7 +24,10 @@ inline void require(bool condition, const char* what) {
 // The one fault of the user's that shows only in the data.
 struct BeyondRange : std::range_error {
   using std::range_error::range_error;
+  size_t step = 0;  // its place in the program, by which the compiler names the node
 };
+
+enum class Type { kFloat32, kFloat16, kInt8, kUint8, kInt32 };
 
 // The addresses of a step's inputs, and then of its outputs.
 struct Operands {
@@ -36,14 +40,28 @@ struct Operands {
   float* operator[](size_t index) const { return as<float>(index); }
 };
 
-// How many bytes of an operand a step may touch. An optional one may be null.
+// An operand's type, and how many of its bytes a step may touch. An optional one may be null.
 struct Extent {
+  Type type;
   size_t bytes;
   bool optional = false;
 };
 
-inline Extent floats(size_t count) { return {count * sizeof(float)}; }
-inline Extent optional_floats(size_t count) { return {count * sizeof(float), true}; }
+inline Extent elements(Type type, size_t count) {
+  const bool is_byte = type == Type::kInt8 || type == Type::kUint8;
+  return {type, count * (is_byte ? 1 : type == Type::kFloat16 ? 2 : 4)};
+}
+inline Extent floats(size_t count) { return elements(Type::kFloat32, count); }
+inline Extent optional(Extent extent, bool may_be_null = true) {
+  return {extent.type, extent.bytes, may_be_null};
+}
+inline Extent optional_floats(size_t count) { return optional(floats(count)); }
+
+// Packed weights have the type of their precision.
+inline Extent matrices(const Matrix& matrix, size_t count = 1) {
+  constexpr Type kTypes[] = {Type::kFloat32, Type::kFloat16, Type::kInt8};
+  return {kTypes[int(matrix.precision)], count * matrix.floats() * sizeof(float)};
+}
 
 struct Step {
   std::vector<Extent> extents;

@@ -1,8 +1,6 @@
-// Every kind of step, with its operands in order. Those in brackets are optional. Sizes and strides
-// count elements, and no output is empty.
+// Every kind of step, with its operands in order. Those in brackets are optional, and they are
+// float32 unless it says otherwise. Sizes and strides count elements, and no output is empty.
 #pragma once
-
-#include <string>
 
 #include "graph/step.h"
 #include "kernels/conv2d.h"
@@ -15,10 +13,12 @@
 
 namespace neonrpc {
 
-// x, out
-SharedStep copy_step(size_t element_bytes, const Shape& shape, const Shape& from, const Shape& to);
+// each source, out. The sources are laid out alike, and each goes to its own offset.
+SharedStep copy_step(Type type, const Shape& shape, const Shape& from, const Shape& to,
+                     const Shape& offsets);
+// uint8 x, out
 SharedStep widen_step(size_t count);
-// x, indices, out
+// x, int32 indices, out
 SharedStep take_step(size_t outer, size_t length, size_t inner, size_t count);
 
 // each operand, out
@@ -30,11 +30,9 @@ SharedStep add_bias_step(size_t rows, size_t width, size_t start, size_t end);
 SharedStep softmax_step(size_t outer, size_t length, size_t inner);
 SharedStep reduce_step(Reduction kind, size_t outer, size_t length, size_t inner);
 
-// matrices, packed. The shape is [matrices, depth, columns].
-SharedStep pack_step(const Shape& shape, const Shape& strides);
-// The same to a lower precision. A weight that it cannot hold throws BeyondRange(refusal).
-SharedStep narrow_step(const Shape& shape, const Shape& strides, Precision precision,
-                       const std::string& refusal);
+// matrices, packed. The shape is [matrices, depth, columns]. A weight that the precision cannot
+// hold throws BeyondRange.
+SharedStep pack_step(const Shape& shape, const Shape& strides, Precision precision);
 // x, weights, [bias], [residual], out. x is [matrices, rows, depth], and each has its own weights.
 SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
                         Precision precision, Activation activation);
@@ -55,7 +53,7 @@ SharedStep winograd_pack_step(size_t tile, size_t inputs, size_t outputs);
 
 // x, out
 SharedStep pool_step(const Pooling& pooling);
-SharedStep resize_step(const Resize& resize, size_t element_bytes);
+SharedStep resize_step(const Resize& resize, Type type);
 
 // The fields of CellOperands.
 SharedStep cell_step(const Cell& cell, size_t x_stride, size_t y_stride);

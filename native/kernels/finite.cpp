@@ -1,5 +1,8 @@
 #include "kernels/finite.h"
 
+#include <algorithm>
+#include <cstdint>
+
 #include "simd/simd.h"
 
 namespace neonrpc {
@@ -18,6 +21,33 @@ bool all_finite(const float* values, size_t count) {
   }
   if (count > 0) odd = greater(odd, load_first<U32>(values, count) << 1);
   return !any_above(greater(even, odd), 0xfeffffff);
+}
+
+Magnitudes magnitudes(const float* values, size_t count) {
+  using namespace simd;
+  // The least is the greatest of the complements. Negating does the same, but leaves zero last.
+  U32 most{}, least{}, least_nonzero{};
+  const auto take = [&](U32 bits) {
+    bits &= 0x7fffffff;
+    most = greater(most, bits);
+    least = greater(least, ~bits);
+    least_nonzero = greater(least_nonzero, -bits);
+  };
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) take(load<U32>(values + i));
+  for (; i < count; ++i) take(U32(splat(values[i])));
+  uint32_t ends[3] = {};
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    ends[0] = std::max(ends[0], least_nonzero[lane]);
+    ends[1] = std::max(ends[1], most[lane]);
+    ends[2] = std::max(ends[2], least[lane]);
+  }
+  constexpr uint32_t kInfinity = 0x7f800000;
+  const uint32_t bits[] = {ends[0] ? std::min(-ends[0], kInfinity) : kInfinity,
+                           std::min(ends[1], kInfinity)};
+  float sizes[2];
+  std::memcpy(sizes, bits, sizeof bits);
+  return {sizes[0], sizes[1], ends[2] == UINT32_MAX};
 }
 
 }  // namespace neonrpc

@@ -7,4 +7,12 @@ namespace neonrpc {
 // Whether none of the values is a NaN or an infinity.
 bool all_finite(const float* values, size_t count);
 
+struct Magnitudes {
+  float smallest;  // that is not zero; infinite if there is none
+  float largest;   // infinite if a value is not finite
+  bool has_zero;
+};
+
+Magnitudes magnitudes(const float* values, size_t count);
+
 }  // namespace neonrpc

@@ -19,9 +19,8 @@ struct Resize {
 
   // Upper bounds, as doubles so that an absurd request cannot overflow them.
   double table_bytes() const;
-  double scratch_bytes() const;
-  size_t turned_bytes()
-      const;  // of that, for rows that are turned on their side  // for each thread
+  double scratch_bytes() const;  // for each thread
+  size_t turned_bytes() const;   // of that, for rows that are turned on their side
 };
 
 // The tables for one resize of float or uint8_t pixels. Threads may share it. Axes and rows must

@@ -3,14 +3,11 @@
 import os
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from neonrpc._contract.errors import InvalidArgument
 
 from . import machine
-
-Context: TypeAlias = Any  # native.Context: a call's threads, deadline and cancellation
-Step: TypeAlias = Any  # native.Step: a kernel with its shapes and options fixed
 
 
 def _load(name: str) -> Any:
@@ -33,7 +30,11 @@ def _choose() -> Any:
     return _load(name)
 
 
-native: Any = _choose()
+if TYPE_CHECKING:
+    from . import _native as native
+else:
+    native = _choose()
+__all__ = ["available", "cpu_features", "native", "processor"]
 cpu_features: tuple[str, ...] = {
     "neon": ("neon", *["dotprod"] * native.has_dot_product()),
     "avx512": ("avx2", "fma", "f16c", "avx512", *["vnni"] * native.has_dot_product()),

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 
 from neonrpc._contract import parts
+from neonrpc._contract.contents import tensors_in
 from neonrpc._contract.errors import LimitExceeded
 from neonrpc._contract.graph import MAX_NODES
 from neonrpc._contract.requests import MAX_LENGTHS
@@ -39,10 +40,14 @@ class Limits:
                 f"{format_size(self.max_tensor_bytes)} (--max-tensor)"
             )
 
-    def check_memory(self, size: int) -> None:
+    def check_tensors(self, request: object) -> None:
+        for name, tensor in tensors_in(request):
+            self.check_tensor(name, tensor.nbytes)
+
+    def check_memory(self, size: int, subject: str = "the call") -> None:
         if size > self.memory_budget_bytes:
             raise LimitExceeded(
-                f"the call needs {format_size(size)} of memory; the whole budget is "
+                f"{subject} needs {format_size(size)} of memory; the whole budget is "
                 f"{format_size(self.memory_budget_bytes)} (--memory-budget)"
             )
 

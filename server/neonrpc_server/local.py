@@ -1,28 +1,30 @@
 """The front door for `neonrpc.local()`: the engine, in the caller's own thread.
 
 The process is the caller's, so nothing queues and nothing is evicted. Each call is held to the
-limits by itself. A call with the shapes of one before it has passed them, and just runs.
+limits by itself. One whose shapes have a plan has passed them, and just runs it.
 """
 
 import os
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 
 from neonrpc._contract import layers
 from neonrpc._contract.errors import DeadlineExceeded, StateLost, Unavailable
-from neonrpc._contract.requests import Bench, Feed, Kernel, Open, Request, Run, StreamStep
+from neonrpc._contract.requests import Bench, Feed, Infer, Kernel, Open, Request, Run, StreamStep
 from neonrpc._contract.results import Info, Result
 from neonrpc._contract.sizes import parse_budget, parse_tensor_limit
-from neonrpc._contract.tensors import Array
+from neonrpc._contract.tensors import Array, Shape
 from neonrpc._contract.transport import Settings, Transport
 
-from .backend import Context, native
-from .compiler.chain import Chain
-from .compiler.kernels import split
-from .engine import runs
+from .backend import native
+from .compiler.constants import Constant
+from .compiler.front_end.kernels import split
 from .engine.engine import Engine, explain
-from .engine.job import Again
+from .engine.model import Model, data_bytes
+from .engine.plan import Plan, signature
 from .engine.session import Session
 from .limits import Limits
 
@@ -32,6 +34,19 @@ _VARIABLES = {
 }
 
 
+@dataclass
+class _Alone:
+    """A payer that shares the budget with nobody."""
+
+    context: native.Context
+
+    def reserve(self, size: int) -> None:
+        pass
+
+    def hold(self, constants: Collection[Constant]) -> None:
+        pass
+
+
 class LocalTransport(Transport):
     def __init__(self, threads: int | None) -> None:
         sizes = {
@@ -39,37 +54,45 @@ class LocalTransport(Transport):
             for limit, (name, parse) in _VARIABLES.items()
             if os.environ.get(name)
         }
-        self._engine = Engine(threads, Limits(**sizes))
-        self._context: Context | None = native.Context(self._engine.threads)  # None once closed
+        self.engine = Engine(threads, Limits(**sizes))
+        self._plans = self.engine.plans
+        self._context: native.Context | None = native.Context(
+            self.engine.threads
+        )  # None once closed
         self.closed = False
 
     def __str__(self) -> str:
         return f"local ({native.BACKEND})"
 
     def info(self, settings: Settings) -> Info:
-        return self._engine.info()
+        return self.engine.info()
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
         key, tensors = split(request)
-        job = self._engine.planned(key)
-        if job and job.program:
-            return self.repeat(settings, job.program.run, tensors)
+        if plan := self._plans.get(key):
+            return self.run(settings, plan, tensors)
         return self.serve(settings, request).outputs
 
     def bench(self, settings: Settings, request: Bench) -> Result:
         return self.serve(settings, request)
 
-    def load(self, settings: Settings, model: layers.Model, name: str) -> "_LocalModel":
-        start, context = perf_counter(), self._context_for(settings)
+    def infer(self, settings: Settings, request: Infer) -> Shape:
+        return self.serve(settings, request).shape
+
+    def load(self, settings: Settings, description: layers.Model, name: str) -> "_LocalModel":
+        start, payer, shared = (
+            perf_counter(),
+            _Alone(self._context_for(settings)),
+            self.engine.shared,
+        )
         try:
-            chain, _ = self._engine.compile(model)
-            planned = perf_counter()
-            chain.fill(context, model, model)
+            model = Model(shared, description, payer, data_bytes(description))
         except Exception as failure:
             raise explain(failure) from None
-        end = perf_counter()
-        settings.thread.timing = (0.0, end - planned, end - start, end - start)
-        return _LocalModel(self, chain)
+        weakref.finalize(model, shared.arenas.trim, 0)
+        seconds = perf_counter() - start
+        settings.thread.timing = (0.0, seconds, seconds, seconds)
+        return _LocalModel(self, model)
 
     def close(self) -> None:
         self._context, self.closed = None, True
@@ -78,68 +101,53 @@ class LocalTransport(Transport):
         self,
         settings: Settings,
         request: Request,
-        model: Chain | None = None,
+        model: Model | None = None,
         session: Session | None = None,
     ) -> Result:
-        start, context = perf_counter(), self._context
-        if context is None or settings.timeout is not None:
-            context = self._context_for(settings)
+        start, payer = perf_counter(), _Alone(self._context_for(settings))
         try:
-            job = self._engine.plan(request, model, session)
+            job = self.engine.plan(request, payer, model, session)
             planned = perf_counter()
-            result = job.run(context, request, model)
+            result = job.run(payer, request, model)
         except Exception as failure:
             raise explain(failure) from None
         end = perf_counter()
         settings.thread.timing = (0.0, end - planned, end - start, end - start)
         return result
 
-    def repeat(
-        self, settings: Settings, again: Again, tensors: tuple[Array, ...]
-    ) -> Sequence[Array]:
+    def run(self, settings: Settings, plan: Plan, tensors: tuple[Array, ...]) -> tuple[Array, ...]:
         start, context = perf_counter(), self._context
         if context is None or settings.timeout is not None:
             context = self._context_for(settings)
         try:
-            outputs = again(context, tensors)
+            outputs = plan.run(context, tensors)
         except Exception as failure:
             raise explain(failure) from None
         seconds = perf_counter() - start
         settings.thread.timing = (0.0, seconds, seconds, seconds)
         return outputs
 
-    def _context_for(self, settings: Settings) -> Context:
+    def _context_for(self, settings: Settings) -> native.Context:
         if self._context is None:
             raise Unavailable("the device is closed")
         timeout = settings.timeout
-        return self._context if timeout is None else native.Context(self._engine.threads, timeout)
+        return self._context if timeout is None else native.Context(self.engine.threads, timeout)
 
 
 class _LocalModel:
-    def __init__(self, transport: LocalTransport, model: Chain) -> None:
-        self._transport, self.model = transport, model
-        self._last: tuple[object, Again | None] = None, None
+    def __init__(self, transport: LocalTransport, model: Model) -> None:
+        self._transport, self.model, self._plans = transport, model, model.plans
 
     def run(self, settings: Settings, request: Run) -> Sequence[Array]:
-        x, (last, again) = request.x, self._last
-        tensors: tuple[Array, ...] = (x,)
-        form: object = x.shape, x.itemsize
-        if request.state or request.more_inputs:
-            tensors = (x, *request.more_inputs, *request.state)
-            form = [(each.shape, each.itemsize) for each in tensors]
-        if request.lengths:
-            return self._transport.serve(settings, request, self.model).outputs
-        if again and form == last:
-            return self._transport.repeat(settings, again, tensors)
-        outputs = self._transport.serve(settings, request, self.model).outputs
-        self._last = form, runs.again(request, self.model)
-        return outputs
+        if plan := self._plans.get(signature(request)):
+            return self._transport.run(settings, plan, plan.arguments(request))
+        return self._transport.serve(settings, request, self.model).outputs
 
     def bench(self, settings: Settings, request: Bench) -> Result:
         return self._transport.serve(settings, request, self.model)
 
     def open_stream(self, settings: Settings, request: Open) -> "_LocalStream":
-        session = Session()
+        session = Session(self._transport.engine.limits)
         self._transport.serve(settings, request, self.model, session)
         return _LocalStream(self._transport, self.model, session)
 
@@ -148,35 +156,28 @@ class _LocalModel:
 
 
 class _LocalStream:
-    def __init__(self, transport: LocalTransport, model: Chain, session: Session) -> None:
+    def __init__(self, transport: LocalTransport, model: Model, session: Session) -> None:
         self._transport = transport
-        self._open: tuple[Chain, Session] | None = model, session
+        self._open: tuple[Model, Session] | None = model, session
         self._turn = threading.Lock()
-        self._last: tuple[object, Again | None] = None, None
 
     def send(self, settings: Settings, request: StreamStep) -> Sequence[Array]:
         with self._turn:
-            opened, (last, again) = self._open, self._last
-            if opened is None or self._transport.closed:
+            if (opened := self._open) is None or self._transport.closed:
                 raise StateLost("the stream is closed, or a step on it timed out")
+            model, session = opened
             try:
-                if type(request) is not Feed:
-                    self._last = None, None
-                    return self._transport.serve(settings, request, *opened).outputs
-                x = request.x
-                tensors: tuple[Array, ...] = (x,)
-                form: object = x.shape, x.itemsize
-                if request.more_inputs:
-                    tensors = (x, *request.more_inputs)
-                    form = [(each.shape, each.itemsize) for each in tensors]
-                if again and form == last:
-                    return self._transport.repeat(settings, again, tensors)
-                outputs = self._transport.serve(settings, request, *opened).outputs
-                self._last = form, opened[1].again(request, opened[0])
-                return outputs
+                if type(request) is Feed:
+                    plan = model.plans.get(signature(request))
+                    if plan and plan.states is session.fills:
+                        tensors = (request.x, *request.more_inputs, *session.state)
+                        outputs = self._transport.run(settings, plan, tensors)
+                        session.state = outputs[plan.results :]
+                        return outputs[: plan.results]
+                return self._transport.serve(settings, request, model, session).outputs
             except DeadlineExceeded:
                 self.close()  # as over a network, where nobody can tell if the step was taken
                 raise
 
     def close(self) -> None:
-        self._open, self._last = None, (None, None)
+        self._open = None

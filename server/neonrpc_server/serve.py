@@ -1,8 +1,10 @@
 """The entry point of a server. It alone joins the engine, the gRPC door and monitoring."""
 
+import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -43,7 +45,7 @@ class Server:
 
     def __init__(self, config: Config) -> None:
         self.engine = Engine(config.threads, config.limits, config.sysfs)
-        self._budget = Budget(config.limits)
+        self._budget = Budget(config.limits, self.engine.shared.arenas)
         self._ledger = ledger = Ledger()
         metrics = Metrics(self.engine, self._budget, ledger)
         self._history = History(self.engine, self._budget, ledger)
@@ -97,6 +99,10 @@ def serve(config: Config, log_level: str) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, frame: signals.append(received))
     server = Server(config)
+    gc.freeze()  # a full collection need not look at what the imports made
+    sys.setswitchinterval(
+        0.001
+    )  # a step needs the GIL several times, while a model may be compiling
     info = server.engine.info()
     details = {
         "address": server.address,

@@ -8,7 +8,7 @@ import atheris
 
 with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     import neonrpc
-    from neonrpc._contract.contents import with_tensors
+    from neonrpc._contract.contents import Reference, with_tensors
     from neonrpc._wire.reader import Reader
     from neonrpc._wire.schema import TRANSFER
     from neonrpc_server.backend import native
@@ -17,23 +17,28 @@ with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     from neonrpc_server.engine.exchange import Arrival, Exchange, Service
     from neonrpc_server.limits import Limits
 
-import numpy as np
-
 from arrays import Random
 from neonrpc._wire.methods import CALLS
 from samples import as_part, valid_requests
 
 LIMITS = Limits(memory_budget_bytes=8 << 20, max_tensor_bytes=1 << 20)
-SERVICE = Service(Engine(1, LIMITS), Budget(LIMITS), None)
+ENGINE = Engine(1, LIMITS)
+SERVICE = Service(ENGINE, Budget(LIMITS, ENGINE.shared.arenas), None)
+
+
+def filled(tensor):
+    return tensor if isinstance(tensor, Reference) else tensor.copy()
 
 
 def try_one(data):
-    caller = SimpleNamespace(context=native.Context(1, 0.05), has_ended=lambda: False)
+    caller = SimpleNamespace(
+        context=native.Context(1, 0.05), has_ended=lambda: False, connection=lambda: ""
+    )
     exchange = Exchange(SERVICE, caller)
     try:
         header = Reader(True, True, LIMITS.check_tensor).read(TRANSFER, data)
         if type(header) in TRANSFER.members:
-            exchange.serve(Arrival(header, 0, lambda: with_tensors(header, np.ndarray.copy)))
+            exchange.serve(Arrival(header, 0, lambda: with_tensors(header, filled)))
     except (neonrpc.Error, native.Cancelled):
         pass
     finally:

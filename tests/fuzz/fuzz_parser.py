@@ -7,10 +7,10 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["neonrpc_server.operators"]):
+with atheris.instrument_imports(include=["neonrpc_server.compiler.front_end"]):
     import neonrpc
     from neonrpc._contract.functions import ARITY
-    from neonrpc_server.operators.parser import Apply, parse
+    from neonrpc_server.compiler.front_end.parser import Apply, parse
 
 DEVICE = neonrpc.local(threads=1)
 OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}

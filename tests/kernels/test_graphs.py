@@ -58,7 +58,7 @@ def test_a_stream_gives_the_bits_of_single_calls(device, random):
 @pytest.mark.parametrize("kind", CURVES)
 def test_curves_over_the_whole_range(device, random, kind):
     x = np.concatenate([random.any_floats(3000), random(3000, scale=3), np.float32([0, np.nan])])
-    graph = one_node(operators.Curve(kind, 0.25, 0.5), x.shape)
+    graph = one_node(operators.Activation(kind, 0.25, 0.5), x.shape)
     got, (exact,) = device.load(WrittenGraph(graph))(x), run_graph(graph, [x])
     assert np.isnan(got[np.isnan(x)]).all()
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import neonrpc
-from neonrpc._contract.operators import Convolve, Curve, MatMul
+from neonrpc._contract.operators import Activation, Convolve, MatMul
 from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.random_graphs import WrittenGraph
 from neonrpc._verify.reference import narrow_product, relative_error
@@ -135,7 +135,7 @@ def test_a_convolution_narrows_on_few_pixels(device, random, precision, image, g
     rule = Convolve((1, 1), (1, 1), (1, 1, 1, 1), groups)
     if image[0] == 1:  # where only one row of taps is kept
         weight = np.concatenate([weight] * 2)
-    layer = graph(x.shape, lambda w, x: w.emit(Curve("relu"), w.emit(rule, x, weight)))
+    layer = graph(x.shape, lambda w, x: w.emit(Activation("relu"), w.emit(rule, x, weight)))
     exact = device.load(layer)(x).astype(float)
     error = relative_error(device.load(layer, precision=precision)(x), exact)
     assert 1e-5 < error < CLOSE[precision] if narrows else error == 0

@@ -89,14 +89,14 @@ def test_fields_may_come_in_any_order_and_lists_unpacked(server):
 
 FAULTY_SERVER = """
 from neonrpc._cli import main
-from neonrpc_server.operators import softmax
-softmax.emit_softmax = lambda *arguments: int("a bug")
+from neonrpc_server.compiler.passes import layouts
+layouts._laid_out = lambda *arguments: int("a bug")
 main(["serve"])
 """
 
 
 def test_a_bug_is_not_the_callers_fault(monkeypatch, caplog):
-    monkeypatch.setattr("neonrpc_server.operators.softmax.emit_softmax", lambda *_: int("a bug"))
+    monkeypatch.setattr("neonrpc_server.compiler.passes.layouts._laid_out", lambda *_: int("a bug"))
     with (
         Server(command=[sys.executable, "-c", FAULTY_SERVER]) as server,
         server.connect() as remote,

@@ -162,7 +162,7 @@ def test_closing_a_model_frees_it_once_its_streams_end(random):
     with Server() as server, server.connect() as device:
         with device.load(random.gru(3, 4)) as model:
             stream = model.stream()
-        with pytest.raises(neonrpc.Unavailable, match="the model is closed"):
+        with pytest.raises(neonrpc.InvalidArgument, match="the model is closed"):
             model(random(2, 3))
         assert stream.step(random(3)).shape == (4,)
         stream.close()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import neonrpc
-from neonrpc._contract.contents import outline, tensors_in
+from neonrpc._contract.contents import with_tensors
 from neonrpc._contract.requests import Softmax
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._wire import chunks
@@ -26,7 +26,7 @@ def contents(read):
         return str(error)
     if isinstance(value, memoryview):
         return bytes(value)
-    return repr(outline(value)), [array.tobytes() for _, array in tensors_in(value)]
+    return repr(with_tensors(value, lambda array: (array.dtype, array.shape, array.tobytes())))
 
 
 def test_whichever_byte_changes(random):

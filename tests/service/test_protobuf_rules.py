@@ -2,7 +2,7 @@
 
 import pytest
 
-from neonrpc._contract.contents import outline, tensors_in
+from neonrpc._contract.contents import with_tensors
 from neonrpc._contract.errors import InvalidArgument
 from neonrpc._wire.methods import CALLS, messages
 from neonrpc._wire.reader import Reader, _next_field, _packed
@@ -54,8 +54,8 @@ def read(data):
         value = reader.read(TRANSFER, data)
     except InvalidArgument:
         return None
-    contents = [array.tobytes() for _, array in tensors_in(value)]
-    return outline(value), contents, [array.shape for array in reader.deferred]
+    contents = with_tensors(value, lambda array: (array.dtype, array.shape, array.tobytes()))
+    return repr(contents), [array.shape for array in reader.deferred]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -23,7 +23,7 @@ _AS_FLAGS = {
     r"\bstate (?=names)": "--state ",
     r"(--\w+) (?=[.,;\[ ]|$)": r"\1",
     r"\boutputs=": "outputs= of Graph.from_onnx",
-    r"precision='int8'": "--precision int8",
+    r"precision='int8' or 'float32'": "--precision int8 or float32",
 }
 
 

@@ -1,84 +1,90 @@
-"""Walks over what a request holds: its tensors, and the name that a model gets from them."""
+"""Walks over the tensors that a request holds, and names tensors and models by their contents."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .layers import Model
-from .tensors import Array
+from .tensors import Array, DType, Shape
 
 T = TypeVar("T")
+_parts: dict[type, list[str]] = {}
+_digests: dict[int, tuple[object, str]] = {}  # by the id of each array that is still alive
 
 
-_DEFAULTS: dict[type, dict[str, Any]] = {}
+class Reference(np.ndarray[Any, Any]):
+    """A weight without its data, which the server may have already."""
+
+    digest: str
 
 
-def _defaults(kind: type) -> dict[str, Any]:
-    if kind not in _DEFAULTS:
-        _DEFAULTS[kind] = {field.name: field.default for field in fields(kind)}
-    return _DEFAULTS[kind]
+def stand_in(dtype: DType, shape: Shape, digest: str = "") -> Array:
+    """An array that takes no memory. With a digest, it is a Reference."""
+    kind: Any = Reference if digest else np.ndarray
+    array: Array = kind(shape, dtype, bytes(dtype.itemsize), strides=[0] * len(shape))
+    if isinstance(array, Reference):
+        array.digest = digest
+    return array
 
 
-def _may_hold_tensors(value: Any) -> bool:
-    item = value[0] if type(value) is tuple and value else value
-    return isinstance(item, np.ndarray) or is_dataclass(item)
-
-
-def tensors_in(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
-    """Each tensor, with the name of its field."""
-    if isinstance(value, np.ndarray):
-        yield name, value
-    elif not _may_hold_tensors(value):
-        return
-    elif type(value) is tuple:
-        for item in value:
-            yield from tensors_in(item, name)
-    else:
-        for field in _defaults(type(value)):
-            yield from tensors_in(getattr(value, field), field)
-
-
-def with_tensors(value: T, change: Callable[[Array], Array]) -> T:
-    """A copy in which each tensor is changed."""
-    # No inner function recurses here: that is a cycle, which would keep the tensors alive.
-    copied: Any = value
-    if isinstance(value, np.ndarray):
-        copied = change(value)
-    elif type(value) is tuple and _may_hold_tensors(value):
-        copied = tuple([with_tensors(item, change) for item in copied])
-    elif _may_hold_tensors(value):
-        parts = {
-            name: with_tensors(getattr(value, name), change) for name in _defaults(type(value))
-        }
-        copied = replace(copied, **parts)
-    return cast(T, copied)
-
-
-def outline(value: Any) -> Any:
-    """Everything but the tensors' data. Defaults are left out, so new fields change no outline."""
-    if isinstance(value, np.ndarray):
-        return value.dtype.name, value.shape
-    if not _may_hold_tensors(value):
-        return value
-    if type(value) is tuple:
-        return tuple(map(outline, value))
-    parts = (
-        (name, outline(getattr(value, name)), usual)
-        for name, usual in _defaults(type(value)).items()
-    )
-    return type(value).__name__, *((name, part) for name, part, usual in parts if part != usual)
-
-
-def outline_id(model: Model) -> bytes:
-    return hashlib.sha256(repr(outline(model)).encode()).digest()
+def digest_of(tensor: Array) -> str:
+    """Of its type, shape and data. It is remembered, so the tensor must never change."""
+    if isinstance(tensor, Reference):
+        return tensor.digest
+    if known := _digests.get(key := id(tensor)):
+        return known[1]
+    digest = hashlib.sha256(f"{tensor.dtype.str}{list(tensor.shape)}".encode())
+    digest.update(tensor.reshape(-1).data)
+    _digests[key] = weakref.ref(tensor, lambda _: _digests.pop(key)), digest.hexdigest()
+    return _digests[key][1]
 
 
 def content_id(model: Model) -> str:
-    """A name that depends on nothing but a model's layers, and its tensors' types and data."""
-    digest = hashlib.sha256(outline_id(model))
-    for _, tensor in tensors_in(model):
-        digest.update(tensor.reshape(-1).data)
-    return digest.hexdigest()
+    """A name that depends on nothing but a model's layers, and its tensors' digests."""
+    named = with_tensors(model, lambda tensor: (tensor.dtype.str, tensor.shape, digest_of(tensor)))
+    return hashlib.sha256(repr(named).encode()).hexdigest()
+
+
+def _parts_of(value: Any) -> list[str]:
+    """Its fields that may hold tensors."""
+    if (parts := _parts.get(type(value))) is None:
+        own = fields(value) if is_dataclass(value) else ()
+        plain = (str, int, float, bool, Shape)
+        parts = _parts[type(value)] = [field.name for field in own if field.type not in plain]
+    return parts
+
+
+def tensors_in(value: Any) -> list[tuple[str, Array]]:
+    """Each tensor, with the name of its field."""
+    found, waiting = [], [("", value)]
+    while waiting:
+        name, value = waiting.pop()
+        if isinstance(value, np.ndarray):
+            found.append((name, value))
+        elif type(value) is tuple:
+            waiting += [(name, item) for item in value]
+        else:
+            waiting += [(part, getattr(value, part)) for part in _parts_of(value)]
+    return found[::-1]
+
+
+def with_tensors(value: T, change: Callable[[Array], Any]) -> T:
+    """A copy in which each tensor is changed. What has no tensors is shared."""
+    # No inner function recurses here: that is a cycle, which would keep the tensors alive.
+    given: Any = value
+    if isinstance(given, np.ndarray):
+        given = change(given)
+    elif type(given) is tuple:
+        items = tuple([with_tensors(item, change) for item in given])
+        given = items if any(a is not b for a, b in zip(items, given, strict=True)) else given
+    else:
+        changed = {}
+        for name in _parts_of(given):
+            if (part := with_tensors(old := getattr(given, name), change)) is not old:
+                changed[name] = part
+        given = replace(given, **changed) if changed else given
+    return given  # type: ignore[no-any-return]

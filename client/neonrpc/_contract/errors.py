@@ -34,7 +34,13 @@ class StateLost(Error):
 
 
 class ModelMissing(Error):
-    """The server does not hold the model. The client repeats the call with it attached."""
+    """The server does not hold the model. The client repeats the call with it attached.
+
+    If it was attached, the arguments are the digests of the weights whose data must come with it.
+    """
+
+    def __str__(self) -> str:
+        return "the model is not resident; repeat the call with it attached"
 
 
 class ReplyTooLarge(Error):

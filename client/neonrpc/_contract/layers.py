@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .graph import Graph
-from .operators import Curve, Reshape, Resize, Softmax, Transpose
+from .operators import Activation, Reshape, Resize, Softmax, Transpose
 from .tensors import Array, Shape
 
 PRECISIONS = ("float32", "float16", "int8")
@@ -48,7 +48,7 @@ class Cell:
     peepholes: Array | None = None
     projection: Array | None = None
     cell_clip: float | None = None
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[Activation, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

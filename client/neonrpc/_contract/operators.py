@@ -1,9 +1,10 @@
-"""The operators of a graph, each with a rule that checks its inputs and shapes its outputs.
+"""The operators of a graph, each with a rule that checks its inputs' types and gives its outputs'.
 
 The importer and the server both hold a graph to these. neonrpc.proto says what the fields mean.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,11 +12,15 @@ from typing import TypeAlias
 from .errors import InvalidArgument, refuse
 from .functions import ARITY
 from .tensors import (
+    FLOAT32,
     Array,
+    DType,
     Shape,
+    TensorType,
     broadcast,
     check_axes,
     check_rank,
+    expect_dtype,
     expect_numbers,
     expect_shape,
     resolve_axis,
@@ -24,6 +29,32 @@ from .tensors import (
 )
 
 Shapes: TypeAlias = Sequence[Shape]
+
+
+class Arithmetic(ABC):
+    """An operator whose inputs and outputs have one element type."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def shapes(self, inputs: Shapes) -> Shapes: ...
+
+    def dtype(self, inputs: Sequence[TensorType]) -> DType:
+        return FLOAT32
+
+    def types(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        shapes, dtype = self.shapes([each.shape for each in inputs]), self.dtype(inputs)
+        expect_dtype(inputs, dtype)
+        return [TensorType(dtype, shape) for shape in shapes]
+
+
+class Movement(Arithmetic):
+    """One that works on any element type."""
+
+    __slots__ = ()
+
+    def dtype(self, inputs: Sequence[TensorType]) -> DType:
+        return inputs[0].dtype
 
 
 def _counted(inputs: Shapes, *counts: int) -> Shapes:
@@ -53,35 +84,41 @@ def _slide(
     places = [(padded[i] - reach[i] + rounds_up * (stride[i] - 1)) // stride[i] + 1 for i in (0, 1)]
     if min(places) < 1:
         raise wrong_shape("x", x, f"an image that, padded, is at least the kernel's {reach}")
-    # A window that only rounding made must not start in the padding.
-    return tuple(
-        count - (rounds_up and (count - 1) * stride[i] >= x[2 + i] + padding[i])
-        for i, count in enumerate(places)
-    )
+    for i in (0, 1):
+        # A window that only rounding made must not start in the padding.
+        if rounds_up and (places[i] - 1) * stride[i] >= x[2 + i] + padding[i]:
+            places[i] -= 1
+    return tuple(places)
 
 
 @dataclass(frozen=True, slots=True)
-class Apply:
+class Apply(Arithmetic):
     function: str
 
-    def shapes(self, inputs: Shapes) -> Shapes:
+    def check(self) -> None:
         if self.function not in ARITY:
             raise refuse("function", self.function, "one with a single result")
+
+    def shapes(self, inputs: Shapes) -> Shapes:
+        self.check()
         return [broadcast(_counted(inputs, ARITY[self.function]))]
 
 
 @dataclass(frozen=True, slots=True)
-class Curve:
+class Activation(Arithmetic):
     kind: str
     alpha: float = 0.0
     beta: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.alpha}, {self.beta})".removesuffix("(0.0, 0.0)")
 
     def shapes(self, inputs: Shapes) -> Shapes:
         return _counted(inputs, 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Convolve:
+class Convolve(Arithmetic):
     stride: Shape = ()
     dilation: Shape = ()
     padding: Shape = ()
@@ -113,7 +150,7 @@ class Convolve:
 
 
 @dataclass(frozen=True, slots=True)
-class MatMul:
+class MatMul(Arithmetic):
     def shapes(self, inputs: Shapes) -> Shapes:
         a, b = _counted(inputs, 2)
         if min(len(a), len(b)) < 2 or a[-1] != b[-2]:
@@ -122,10 +159,10 @@ class MatMul:
 
 
 @dataclass(frozen=True, slots=True)
-class Recur:
+class Recur(Arithmetic):
     kind: str
     reverse: bool = False
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[Activation, ...] = ()
     gate_clip: float | None = None
     couples_gates: bool = False
     lengths: tuple[int, ...] = ()
@@ -168,7 +205,7 @@ def check_lengths(lengths: Sequence[int], steps: int, batch: int) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Pool:
+class Pool(Arithmetic):
     averages: bool = False
     kernel: Shape = ()
     stride: Shape = ()
@@ -186,7 +223,7 @@ class Pool:
 
 
 @dataclass(frozen=True, slots=True)
-class Reduce:
+class Reduce(Arithmetic):
     kind: str
     axes: tuple[int, ...] = ()
 
@@ -197,7 +234,7 @@ class Reduce:
 
 
 @dataclass(frozen=True, slots=True)
-class Softmax:
+class Softmax(Arithmetic):
     axis: int = -1
 
     def shapes(self, inputs: Shapes) -> Shapes:
@@ -221,7 +258,7 @@ class Resize:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Resample:
+class Resample(Arithmetic):
     axis: int = 0
     resize: Resize
 
@@ -234,7 +271,7 @@ class Resample:
 
 
 @dataclass(frozen=True, slots=True)
-class Reshape:
+class Reshape(Movement):
     shape: Shape = ()
 
     def check(self) -> None:
@@ -255,7 +292,7 @@ class Reshape:
 
 
 @dataclass(frozen=True, slots=True)
-class Transpose:
+class Transpose(Movement):
     axes: tuple[int, ...] = ()
 
     def shapes(self, inputs: Shapes) -> Shapes:
@@ -267,7 +304,7 @@ class Transpose:
 
 
 @dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(Movement):
     start: Shape = ()
     step: Shape = ()
     shape: Shape = ()
@@ -283,7 +320,7 @@ class Slice:
 
 
 @dataclass(frozen=True, slots=True)
-class Expand:
+class Expand(Movement):
     shape: Shape = ()
 
     def shapes(self, inputs: Shapes) -> Shapes:
@@ -291,7 +328,7 @@ class Expand:
 
 
 @dataclass(frozen=True, slots=True)
-class Concat:
+class Concat(Movement):
     axis: int = 0
 
     def shapes(self, inputs: Shapes) -> Shapes:
@@ -299,14 +336,14 @@ class Concat:
             raise InvalidArgument("it has no inputs")
         first = inputs[0]
         axis = resolve_axis("axis", self.axis, first)
-        for shape in inputs:
+        for shape in dict.fromkeys(inputs):
             if len(shape) != len(first) or with_extent(shape, axis, first[axis]) != first:
                 raise InvalidArgument(f"shapes {first} and {shape} cannot be joined on axis {axis}")
         return [with_extent(first, axis, sum(shape[axis] for shape in inputs))]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Gather:
+class Gather(Arithmetic):
     axis: int = 0
     indices: Array
 
@@ -320,7 +357,7 @@ class Gather:
 
 Operator: TypeAlias = (
     Apply
-    | Curve
+    | Activation
     | Convolve
     | MatMul
     | Recur

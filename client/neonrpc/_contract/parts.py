@@ -4,7 +4,7 @@ The client holds a request to them whichever device runs it, and a request withi
 the wire. The server's reader counts the same things, for other clients.
 """
 
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -49,14 +49,15 @@ def check_parts(request: object) -> None:
             check_text(name, size := len(value.encode(errors="replace")))
             text_bytes += size
         elif isinstance(value, tuple):
-            if value and np.isscalar(value[0]):
+            if value and isinstance(value[0], (int, float, np.generic)):
                 numbers += len(value)
             else:
                 waiting += [(name, item) for item in value]
         elif is_dataclass(value):
             parts += 1
-            waiting += [(field.name, getattr(value, field.name)) for field in fields(value)]
-        check_counts(parts, numbers)
+            waiting += [(field, getattr(value, field)) for field in value.__dataclass_fields__]
+            check_counts(parts, numbers)
+    check_counts(parts, numbers)
     if text_bytes > MAX_TOTAL_TEXT_BYTES:
         raise LimitExceeded(
             f"the request's names take {text_bytes} bytes; the limit is {MAX_TOTAL_TEXT_BYTES}"

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from .layers import Model, Named
 from .operators import Resize
-from .tensors import Array
+from .tensors import Array, Shape
 
 MAX_LENGTHS = 1 << 18
 MAX_NAME = 64  # characters, of a model's
@@ -105,11 +105,19 @@ class Load:
     model: Model | None = None
     model_id: str = ""
     name: str = ""
+    holder: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Unload:
     model_id: str = ""
+    holder: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Infer:
+    model: Model
+    shape: Shape = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -121,6 +129,7 @@ class Run:
     model_id: str = ""
     model: Model | None = None
     name: str = ""
+    holder: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -132,7 +141,7 @@ class Bench:
     period: float = 0.0
 
 
-Call: TypeAlias = Kernel | Load | Run | Bench
+Call: TypeAlias = Kernel | Load | Infer | Run | Bench
 
 
 @dataclass(slots=True, eq=False)
@@ -141,6 +150,7 @@ class Open:
     model_id: str = ""
     model: Model | None = None
     name: str = ""
+    holder: int = 0
 
 
 @dataclass(slots=True, eq=False)

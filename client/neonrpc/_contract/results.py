@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .tensors import Array
+from .tensors import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Result:
     model_id: str = ""
     benchmark: Benchmark | None = None
     features: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    shape: Shape = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,28 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 FLOAT32, UINT8, INT32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
+FLOAT16 = np.dtype(np.float16)
 MAX_RANK = 16
 MAX_AXIS = 2**31 - 1  # of an image
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+    layout: str = ""  # of packed weights
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} {self.layout}".rstrip()
+
+
+def expect_dtype(inputs: Sequence[TensorType], dtype: DType) -> None:
+    for each in inputs:
+        if each.dtype != dtype or each.layout:
+            raise InvalidArgument(f"it has an input of {each}; expected {dtype}")
 
 
 def check_rank(name: str, rank: int) -> None:

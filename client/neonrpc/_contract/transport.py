@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .layers import Model
-from .requests import Bench, Kernel, Open, Run, StreamStep
+from .requests import Bench, Infer, Kernel, Open, Run, StreamStep
 from .results import Info, Result
-from .tensors import Array
+from .tensors import Array, Shape
 
 
 class ThreadState(threading.local):
@@ -82,6 +82,8 @@ class Transport(Protocol):
 
     def bench(self, settings: Settings, request: Bench) -> Result: ...
 
-    def load(self, settings: Settings, model: Model, name: str) -> ModelTransport: ...
+    def infer(self, settings: Settings, request: Infer) -> Shape: ...
+
+    def load(self, settings: Settings, description: Model, name: str) -> ModelTransport: ...
 
     def close(self) -> None: ...

@@ -10,7 +10,7 @@ from .._arguments import options
 from .._arguments.tensors import as_tensor, optional_snapshot
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Cell, Recurrent
-from .._contract.operators import Curve
+from .._contract.operators import Activation
 from .._contract.tensors import Array
 
 
@@ -37,7 +37,7 @@ def make_cell(
     *,
     peepholes: Any = None,
     projection: Any = None,
-    curves: Sequence[Curve] = (),
+    curves: Sequence[Activation] = (),
     cell_clip: float | None = None,
 ) -> Cell:
     """From weights that are [gates * H, inputs] in `gate_order`."""

@@ -6,22 +6,22 @@ from .._arguments import options
 from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument
 from .._contract.layers import Recurrent
-from .._contract.operators import Curve
+from .._contract.operators import Activation
 from .._contract.tensors import Array
 from .cells import GRU_FAMILY, Family, describe, make_cell
 
 # As Keras 3 defines them. Keras 2's hard sigmoid was steeper.
 _CURVES = {
-    **{name: Curve(name) for name in (*options.ACTIVATIONS, "gelu", "softplus", "softsign")},
-    "elu": Curve("elu", 1.0),
-    "hard_sigmoid": Curve("hard_sigmoid", 1 / 6, 0.5),
-    "keras2_hard_sigmoid": Curve("hard_sigmoid", 0.2, 0.5),
-    "leaky_relu": Curve("leaky_relu", 0.2),
-    "relu6": Curve("clip", 0.0, 6.0),
+    **{name: Activation(name) for name in (*options.ACTIVATIONS, "gelu", "softplus", "softsign")},
+    "elu": Activation("elu", 1.0),
+    "hard_sigmoid": Activation("hard_sigmoid", 1 / 6, 0.5),
+    "keras2_hard_sigmoid": Activation("hard_sigmoid", 0.2, 0.5),
+    "leaky_relu": Activation("leaky_relu", 0.2),
+    "relu6": Activation("clip", 0.0, 6.0),
 }
 
 
-def _curve(name: str, value: Any) -> Curve:
+def _curve(name: str, value: Any) -> Activation:
     word = "identity" if value is None else getattr(value, "__name__", value)
     return _CURVES[options.choice(name, word, list(_CURVES), linear="identity")]
 

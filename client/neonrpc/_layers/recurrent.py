@@ -9,7 +9,7 @@ from .._arguments import options
 from .._arguments.tensors import as_tensor
 from .._contract.errors import InvalidArgument
 from .._contract.layers import Recurrent
-from .._contract.operators import Curve
+from .._contract.operators import Activation
 from .._extras import import_extra
 from .cells import GRU_FAMILY, LSTM_FAMILY, Family, describe, make_cell
 from .keras_import import read_keras
@@ -54,8 +54,8 @@ class _Recurrent(Layer):
         direction = options.choice("direction", direction, ("forward", "reverse", "bidirectional"))
         sides = _both_directions(arrays) if direction == "bidirectional" else [arrays]
         curves = [
-            Curve(options.activation("gate_activation", gate_activation)),
-            Curve(options.activation("activation", activation)),
+            Activation(options.activation("gate_activation", gate_activation)),
+            Activation(options.activation("activation", activation)),
         ]
         cells = [
             make_cell(self._family, gate_order, **side, curves=curves, cell_clip=cell_clip)

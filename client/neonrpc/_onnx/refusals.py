@@ -15,9 +15,7 @@ def unsupported(node: Any) -> InvalidArgument:
     if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
         return InvalidArgument("its result is random")
     if is_quantised(node.op_type):
-        return InvalidArgument(
-            "the file is quantised; use the float model, and load it with precision='int8'"
-        )
+        return InvalidArgument("the file is quantised; use the float model")
     return InvalidArgument(f"not supported, from {node.domain}" if node.domain else "not supported")
 
 

@@ -1,10 +1,11 @@
 """Sends one call, by whichever RPC suits the sizes of its request and its reply."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from .._contract.errors import ReplyTooLarge
+from .._contract.errors import Error, ReplyTooLarge
 from .._contract.requests import Call
 from .._contract.results import Result
 from .._contract.transport import Cancellation, Settings
@@ -25,7 +26,6 @@ _REMEMBERED = 256
 class Calls:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._metadata = connection.endpoint.metadata
         # Whether the replies to requests of a kind and a length have all suited a unary call. A
         # unary call whose reply is too large must be repeated, and a transfer never.
         self._small_replies: dict[tuple[type, int], bool] = {}
@@ -51,11 +51,20 @@ class Calls:
         note_timing(settings, result, started)
         return result
 
+    def require_digests(self, features: Collection[str]) -> None:
+        if "digests" not in features:
+            raise Error(
+                f"the server at {self.connection.endpoint.name} is too old to take models from "
+                "this client; upgrade it"
+            )
+
     def unary(self, settings: Settings, started: float, rpc: str, request: bytes) -> bytes:
+        metadata = self.connection.endpoint.metadata_for(request)
+
         def call(link: Link, timeout: float | None, cancellations: list[Cancellation]) -> Any:
             if not cancellations:
-                return link.stubs[rpc](request, timeout, self._metadata)
-            future = link.stubs[rpc].future(request, timeout, self._metadata)
+                return link.stubs[rpc](request, timeout, metadata)
+            future = link.stubs[rpc].future(request, timeout, metadata)
             for cancellation in cancellations:
                 cancellation.watch(future)
             return future.result()
@@ -68,7 +77,9 @@ class Calls:
     ) -> Result:
         def call(link: Link, timeout: float | None, cancellations: list[Cancellation]) -> Result:
             frames = link.stubs["Transfer"](
-                chain([header], chunks.split(writer.deferred)), timeout, self._metadata
+                chain([header], chunks.split(writer.deferred)),
+                timeout,
+                self.connection.endpoint.metadata_for(header),
             )
             try:
                 for cancellation in cancellations:

@@ -12,7 +12,7 @@ from .._arguments import options
 from .._contract.errors import InvalidArgument, Unavailable, refuse
 from .._wire.address import Address, parse_address
 from .._wire.credentials import CLIENT, CertificateFolder, clean_token
-from .._wire.methods import DEFAULT_PORT, MAX_MESSAGE_BYTES, USER_AGENT
+from .._wire.methods import DEFAULT_PORT, MAX_MESSAGE_BYTES, SMALL_BYTES, SMALL_KEY
 from .._wire.outage import DEFAULT_OUTAGE, keepalive_options, read_outage
 from .ssh import FORWARDING_FAILED, ssh_command
 
@@ -22,7 +22,6 @@ _OPTIONS = {
     "grpc.enable_http_proxy": 0,  # a proxy set for the web would capture boards on the LAN
     "grpc.enable_retries": 0,  # they would buffer every upload; the connection retries by itself
     "grpc.enable_channelz": 0,
-    "grpc.primary_user_agent": USER_AGENT,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 700,
     "grpc.use_local_subchannel_pool": 1,  # so that a new device does not inherit a back-off
@@ -56,17 +55,22 @@ class Endpoint:
         self._credentials = _credentials(tls)
         is_folder = isinstance(tls, str | os.PathLike)
         self._anonymous = token is None and is_folder and not CertificateFolder(tls).has(CLIENT)
-        self.metadata = None
+        self._metadata: tuple[tuple[str, str], ...] = ()
         if token is not None:
             if tls is None and not all(address.is_loopback() for address in self.addresses):
                 raise InvalidArgument(
                     f"a token would reach {self.name} in clear text; give tls= as well, "
                     "or use ssh://"
                 )
-            self.metadata = (("authorization", f"Bearer {clean_token('token', token)}"),)
+            self._metadata = (("authorization", f"Bearer {clean_token('token', token)}"),)
+
+    def metadata_for(self, first_message: bytes) -> tuple[tuple[str, str], ...]:
+        if len(first_message) > SMALL_BYTES:
+            return self._metadata
+        return (*self._metadata, (SMALL_KEY, "1"))
 
     def open(self, route: str) -> grpc.Channel:
-        settings = _OPTIONS | keepalive_options(self.max_outage)
+        settings: dict[str, int | str] = {**_OPTIONS, **keepalive_options(self.max_outage)}
         settings |= _SSH_OPTIONS if self.ssh else {}
         # The name that the server's certificate must carry.
         settings["grpc.default_authority"] = "localhost"

@@ -69,8 +69,11 @@ class RemoteStream:
         self._why_lost = "it was closed"
         self._deadline: float | None = None
         self._timed_out = False
+        frames = iter(_frames(opening, copy=False))
+        header = next(frames)
         self._call = link.stubs["Stream"](
-            chain.from_iterable(iter(self._outbox.get, None)), metadata=connection.endpoint.metadata
+            chain.from_iterable(iter(self._outbox.get, None)),
+            metadata=connection.endpoint.metadata_for(header),
         )
         link.waits.add(self._wait)
         try:
@@ -81,7 +84,7 @@ class RemoteStream:
                 threading.Thread(
                     target=self._enforce_deadlines, args=(settings.timeout,), daemon=True
                 ).start()
-            self._outbox.put(_frames(opening, copy=False))
+            self._outbox.put(chain((header,), frames))
             check_opened(self._read(settings))
         except BaseException:
             self._lose("it did not open")

@@ -1,25 +1,22 @@
 """A device over gRPC."""
 
-import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
 
 from google.protobuf.message import DecodeError
 
-from .._contract.contents import content_id
 from .._contract.errors import Error
-from .._contract.features import require
 from .._contract.layers import Model
-from .._contract.requests import Bench, Kernel
+from .._contract.requests import Bench, Infer, Kernel
 from .._contract.results import Info, Result
-from .._contract.tensors import Array
+from .._contract.tensors import Array, Shape
 from .._contract.transport import Settings, Transport
 from .._wire.methods import messages
 from .calls import Calls
 from .connection import Connection
 from .endpoint import Endpoint
-from .model import RemoteModel, Uploads
+from .model import RemoteModel, Uploads, with_data_of
 
 
 class RemoteTransport(Transport):
@@ -28,9 +25,7 @@ class RemoteTransport(Transport):
     def __init__(self, target: Any, tls: Any, token: Any) -> None:
         self.connection = Connection(Endpoint(target, tls, token))
         self._calls = Calls(self.connection)
-        self._features: tuple[str, ...] | None = None
-        self._uploads: WeakValueDictionary[str, Uploads] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._uploads, self._takes_models = Uploads(), False
 
     def __str__(self) -> str:
         return self.connection.endpoint.name
@@ -42,7 +37,6 @@ class RemoteTransport(Transport):
             )
         except DecodeError:
             raise Error("the server's reply is malformed") from None
-        self._features = tuple(reply.features)
         limits = dict(sorted(reply.limits.items()))
         return Info(
             reply.version,
@@ -51,18 +45,14 @@ class RemoteTransport(Transport):
             reply.backend,
             reply.threads,
             limits,
-            self._features,
+            tuple(reply.features),
             tuple(reply.cpu_features),
         )
 
-    def offers(self, settings: Settings, feature: str) -> bool:
-        return feature in (
-            self.info(settings).features if self._features is None else self._features
-        )
-
-    def require(self, settings: Settings, features: Collection[str]) -> None:
-        if not set(features) <= set(self._features or ()):  # it may have been upgraded since
-            require(str(self), self.info(settings).features, features)
+    def _check_age(self, settings: Settings) -> None:
+        if not self._takes_models:
+            self._calls.require_digests(self.info(settings).features)
+            self._takes_models = True
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
         return self._calls.send(settings, settings.started(), request).outputs
@@ -70,11 +60,18 @@ class RemoteTransport(Transport):
     def bench(self, settings: Settings, request: Bench) -> Result:
         return self._calls.send(settings, settings.started(), request)
 
-    def load(self, settings: Settings, model: Model, name: str) -> RemoteModel:
-        started, model_id = settings.started(), content_id(model)
-        with self._lock:
-            uploads = self._uploads.setdefault(model_id, Uploads(model_id))
-        remote = RemoteModel(self._calls, self, model, name, uploads)
+    def infer(self, settings: Settings, request: Infer) -> Shape:
+        started, request = (
+            settings.started(),
+            replace(request, model=with_data_of(request.model, set())),
+        )
+        self._check_age(settings)
+        return self._calls.send(settings, started, request).shape
+
+    def load(self, settings: Settings, description: Model, name: str) -> RemoteModel:
+        started = settings.started()
+        self._check_age(settings)
+        remote = RemoteModel(self._calls, self._uploads, description, name)
         remote.load(settings, started)
         return remote
 

@@ -3,12 +3,10 @@
 import threading
 from collections.abc import Sequence
 
-import numpy as np
-
 from .._contract import layers
 from .._contract.errors import InvalidArgument
 from .._contract.parts import check_model
-from .._contract.requests import Open, Run
+from .._contract.requests import Infer, Open
 from .._contract.tensors import Shape
 from .._contract.transport import ModelTransport, Settings, StreamTransport, Transport
 from .._layers.layer import GraphPart, Part
@@ -78,13 +76,12 @@ class Residents:
         return self._transport.load(self._settings, model, self._name)
 
     def _after(self, before: Sequence[layers.Layer], shapes: Sequence[Shape]) -> Sequence[Shape]:
-        """The rules of the layers' shapes are the device's, so it is asked to run them."""
+        """The rules of the layers' shapes are the device's, so it is asked."""
         if not before:
             return shapes
-        start = self._transport.load(
-            self._settings, layers.Model(tuple(before), 0, self._precision), self._name
-        )
-        return [start.run(self._settings, Run(np.zeros(shapes[0], np.uint8)))[0].shape]
+        return [
+            self._transport.infer(self._settings, Infer(layers.Model(tuple(before)), shapes[0]))
+        ]
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._contract.operators import Curve
+from .._contract.operators import Activation
 from .._contract.tensors import Array
 from .._device import Device
 from .._graph.builder import GraphBuilder
@@ -171,7 +171,7 @@ class Trial:
         for (kind, formula), count in product(CURVES.items(), (3, 17, 1000)):
             writer, x = GraphBuilder(), self._normal(count, scale=3)
             given = writer.new(x.shape)
-            y = writer.emit(Curve(kind, 0.25, 0.5), given)
+            y = writer.emit(Activation(kind, 0.25, 0.5), given)
             model = self._load(WrittenGraph(writer.finish({"x": given}, {}, {"y": y})))
             yield relative_error(model(x), formula(x.astype(float), 0.25, 0.5))
 

@@ -92,7 +92,7 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
     match rule:
         case operators.Apply():
             return FUNCTIONS[rule.function][0](*inputs)
-        case operators.Curve():
+        case operators.Activation():
             return CURVES[rule.kind](x, rule.alpha, rule.beta)
         case operators.Convolve():
             return _convolve(rule, inputs, shape)

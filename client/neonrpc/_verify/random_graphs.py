@@ -82,7 +82,7 @@ class RandomGraph:
 
     def _curve(self, x: Operand) -> Operand:
         kind = self._pick("relu", "clip", *(name for name in CURVES if name != "thresholded_relu"))
-        return self._writer.emit(operators.Curve(kind, self._pick(0, 0.25), 1.25), x)
+        return self._writer.emit(operators.Activation(kind, self._pick(0, 0.25), 1.25), x)
 
     def _binary(self, x: Operand) -> Operand:
         function = self._pick("add", "add", "sub", "mul", "minimum", "maximum", "div", "fma")
@@ -146,7 +146,7 @@ class RandomGraph:
             3 + (kind == "lstm"),
             x.shape,
         )
-        curves = tuple(map(operators.Curve, ("sigmoid", "tanh", "tanh")[: gates - 1]))
+        curves = tuple(map(operators.Activation, ("sigmoid", "tanh", "tanh")[: gates - 1]))
         y, *state = w.emit_all(
             operators.Recur(kind, self._pick(False, True), curves),
             w.reshape(x, (images * steps, batch, inputs)),

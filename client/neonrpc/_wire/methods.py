@@ -8,7 +8,8 @@ from ..v1 import neonrpc_pb2
 messages: Any = neonrpc_pb2
 
 SERVICE = "neonrpc.v1.NeonRpc"
-USER_AGENT = "neonrpc-python"
+# A header that says that the call's first message is at most SMALL_BYTES.
+SMALL_KEY, SMALL_BYTES = "neonrpc-small", 128 << 10
 DEFAULT_PORT = 50051
 MAX_MESSAGE_BYTES = 16 << 20
 # Protobuf copies a tensor several times, so beyond this chunks are faster.

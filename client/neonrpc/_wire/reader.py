@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .._contract.contents import stand_in
 from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract.layers import Model
 from .._contract.parts import check_counts, check_text
 from .._contract.tensors import MAX_RANK, Array, check_rank, check_shape
 from .schema import DELIMITED, DTYPES, FIXED32, FIXED64, VARINT, Field, Message
@@ -104,6 +106,7 @@ class Reader:
         "_copies",
         "_defers",
         "_fields",
+        "_is_in_model",
         "_numbers",
         "_parts",
         "_strict",
@@ -119,7 +122,7 @@ class Reader:
         check_size: Callable[[str, int], None] | None = None,
         copies: bool = True,
     ) -> None:
-        self._copies = copies
+        self._copies, self._is_in_model = copies, False
         self._defers, self._strict, self._check_size = defers, strict, check_size
         self._parts = self._numbers = self._fields = self.inline_bytes = self.reply_limit = 0
         self.deferred: list[Array] = []
@@ -235,6 +238,10 @@ class Reader:
         kind = field.kind
         if kind == "tensor":
             return self._tensor(field, raw)
+        if kind == "message" and field.message.make is Model:
+            self._is_in_model = True
+            model, self._is_in_model = self._message(field.message, raw, depth + 1), False
+            return model
         if kind == "message":
             return self._message(field.message, raw, depth + 1)
         if kind == "real":
@@ -256,7 +263,7 @@ class Reader:
         return bool(raw) if kind == "flag" else raw
 
     def _tensor(self, field: Field, pieces: list[memoryview]) -> Array:
-        name, code, data = field.name, 0, pieces[0][:0]
+        name, code, data, digest = field.name, 0, pieces[0][:0], ""
         extents: list[int] = []
         for piece in pieces:
             at, end = 0, len(piece)
@@ -274,6 +281,8 @@ class Reader:
                     check_rank(name, len(extents))
                 elif number == 3 and wire_type == DELIMITED:
                     data = raw
+                elif number == 4 and wire_type == DELIMITED:
+                    digest = str(raw[:65], "utf-8")
                 elif self._strict:
                     raise _unknown("Tensor", number)
         self._count(0, len(extents))
@@ -285,16 +294,20 @@ class Reader:
             )
         check_shape(name, shape)
         size = math.prod(shape) * dtype.itemsize
-        if len(data) != size and (data or not self._defers):
+        if digest and (data or len(digest) != 64 or not self._is_in_model):
+            raise InvalidArgument(
+                f"{name} has a digest; only a model's tensor may, of 64 digits and no data"
+            )
+        if len(data) != size and not digest and (data or not self._defers):
             raise InvalidArgument(
                 f"{name} has {len(data)} bytes of data; {dtype} of shape {shape} needs {size}"
             )
         if self._check_size:
             self._check_size(name, size)
+        if digest:
+            return stand_in(dtype, shape, digest)
         if len(data) != size:
-            self.deferred.append(
-                np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=[0] * len(shape))
-            )
+            self.deferred.append(stand_in(dtype, shape))
             return self.deferred[-1]
         self.inline_bytes += size
         # A copy is aligned, and lets the message go.

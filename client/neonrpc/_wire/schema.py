@@ -16,7 +16,7 @@ from .methods import messages
 
 _CLASSES: dict[str, Any] = {
     "NamedTensor": layers.Named,
-    "Curve": operators.Curve,
+    "Curve": operators.Activation,
     "Timing": results.ServerTiming,
     "Result": results.Result,
     "Refusal": results.Refusal,
@@ -33,6 +33,7 @@ _CLASSES: dict[str, Any] = {
     "InterpolateRequest": requests.Interpolate,
     "WinogradWeightTransformRequest": requests.WinogradWeights,
     "LoadRequest": requests.Load,
+    "InferRequest": requests.Infer,
     "UnloadRequest": requests.Unload,
     "RunRequest": requests.Run,
     "BenchRequest": requests.Bench,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._contract.contents import Reference
 from .._contract.errors import LimitExceeded
 from .._contract.requests import Feed
 from .._contract.results import Result, ServerTiming
@@ -77,7 +78,6 @@ class Writer:
             self._add(parts, message.members[type(value)], value)
         for field in message.written:
             item = getattr(value, field.attribute)
-            # An older server need not know a field that has its default.
             if item is None or (field.wire_type != DELIMITED and item == field.default):
                 continue
             if field.attribute != field.name:
@@ -90,7 +90,7 @@ class Writer:
 
     def write_result(self, message: Message, result: Result) -> bytes:
         """As `write`, but quicker for the usual one, of outputs and their timing."""
-        if result.model_id or result.benchmark or not result.timing:
+        if result.model_id or result.benchmark or result.shape or not result.timing:
             return self.write(message, result)
         parts: list[Any] = []
         for output in result.outputs:
@@ -102,6 +102,8 @@ class Writer:
     def _add_all(self, parts: list[Any], field: Field, items: Any) -> None:
         if len(items) > field.most:
             raise LimitExceeded(f"{field.name} has {len(items)} entries; the limit is {field.most}")
+        if not items:
+            return
         if field.wire_type == DELIMITED:
             for item in items:
                 self._add(parts, field, item)
@@ -110,7 +112,13 @@ class Writer:
             parts += field_head(field.number, len(body)), body
 
     def _add(self, parts: list[Any], field: Field, item: Any) -> None:
-        if field.kind == "tensor":
+        if type(item) is Reference:
+            tensor = messages.Tensor(
+                dtype=_DTYPE_NUMBERS[item.dtype], shape=item.shape, digest=item.digest
+            )
+            body = tensor.SerializeToString()
+            parts += field_head(field.number, len(body)), body
+        elif field.kind == "tensor":
             size = item.nbytes
             if size > self._room:
                 self.deferred.append(item)

@@ -35,17 +35,16 @@ void require_depthwise(const Convolution& conv) {
 void require_tile(size_t tile) { require(tile == 2 || tile == 4 || tile == 6, "no such tile"); }
 
 template <class Conv>
-SharedStep conv_step(const Conv& conv, Extent x, size_t weights, size_t bias, double work,
+SharedStep conv_step(const Conv& conv, Extent x, Extent weights, size_t bias, double work,
                      ScratchSize size) {
   const size_t results = conv.windows.pixels() * conv.outputs;
   const auto run = [=](const Context& context, Operands at, Scratch scratch) {
     conv.run(context, {at[0], at[1], at[2], at[3], at[4]}, scratch);
   };
-  return share(
-      {{x, floats(weights), optional_floats(bias), optional_floats(results), floats(results)},
-       work,
-       size,
-       run});
+  return share({{x, weights, optional_floats(bias), optional_floats(results), floats(results)},
+                work,
+                size,
+                run});
 }
 
 }  // namespace
@@ -54,7 +53,7 @@ SharedStep direct_conv_step(const Convolution& description, Precision precision)
   const Extent x = image_extent(description.windows);
   const double work = work_of(description);
   const DirectConv conv{description, precision};
-  return conv_step(conv, x, conv.groups * conv.weights().floats(), conv.outputs, work,
+  return conv_step(conv, x, matrices(conv.weights(), conv.groups), conv.outputs, work,
                    conv.scratch_size());
 }
 
@@ -63,7 +62,7 @@ SharedStep depthwise_conv_step(const Convolution& description) {
   const double work = work_of(description);
   require_depthwise(description);
   const DepthwiseConv conv{description};
-  return conv_step(conv, x, conv.windows.taps() * conv.outputs, conv.outputs, work,
+  return conv_step(conv, x, floats(conv.windows.taps() * conv.outputs), conv.outputs, work,
                    conv.scratch_size());
 }
 
@@ -75,7 +74,7 @@ SharedStep planar_conv_step(const Convolution& description) {
             "no planar kernel");
   }
   const PlanarConv conv{{description}};
-  return conv_step(conv, x, conv.weights().floats(), conv.outputs, work, conv.scratch_size());
+  return conv_step(conv, x, matrices(conv.weights()), conv.outputs, work, conv.scratch_size());
 }
 
 SharedStep planar_depthwise_conv_step(const Convolution& description) {
@@ -87,7 +86,7 @@ SharedStep planar_depthwise_conv_step(const Convolution& description) {
               down.stride == across.stride && down.dilation * across.dilation == 1,
           "no planar kernel");
   const PlanarDepthwiseConv conv{description};
-  return conv_step(conv, x, conv.windows.taps() * conv.outputs, conv.outputs, work,
+  return conv_step(conv, x, floats(conv.windows.taps() * conv.outputs), conv.outputs, work,
                    conv.scratch_size());
 }
 
@@ -100,9 +99,9 @@ SharedStep winograd_conv_step(const Convolution& description, size_t tile, size_
   const auto run = [=](const Context& context, Operands at, Scratch scratch) {
     conv.run(context, {at[0], at[1], at[2], at[3], at[5]}, at[4], scratch);
   };
-  return share({{x, floats(conv.direct_weights().floats()), optional_floats(conv.weights().columns),
-                 optional_floats(results),
-                 floats((tile + 2) * (tile + 2) * conv.weights().floats()), floats(results)},
+  return share({{x, matrices(conv.direct_weights()), optional_floats(conv.weights().columns),
+                 optional_floats(results), matrices(conv.weights(), (tile + 2) * (tile + 2)),
+                 floats(results)},
                 work,
                 conv.scratch_size(threads),
                 run});
@@ -124,7 +123,7 @@ SharedStep separable_conv_step(const Convolution& depthwise, const Convolution& 
   };
   const size_t results = middle.pixels() * pointwise.outputs;
   return share({{x, floats(depthwise.windows.taps() * depthwise.outputs),
-                 optional_floats(depthwise.outputs), floats(conv.pointwise.weights().floats()),
+                 optional_floats(depthwise.outputs), matrices(conv.pointwise.weights()),
                  optional_floats(pointwise.outputs), optional_floats(results), floats(results)},
                 work,
                 conv.scratch_size(),

@@ -24,14 +24,14 @@ class LazyResizer {
 };
 
 template <class Pixel>
-SharedStep resize_pixels(const Resize& resize) {
+SharedStep resize_pixels(const Resize& resize, Type type) {
   const auto run = [resize, lazy = std::make_shared<LazyResizer<Pixel>>()](
                        const Context& context, Operands at, Scratch scratch) {
     lazy->get(context, resize).run(context, at.as<Pixel>(0), at.as<Pixel>(1), scratch);
   };
   const size_t in = resize.planes * resize.vertical.in * resize.in_row();
   const size_t out = resize.planes * resize.vertical.out * resize.out_row();
-  return share({{{in * sizeof(Pixel)}, {out * sizeof(Pixel)}},
+  return share({{elements(type, in), elements(type, out)},
                 4.0 * (in + out) + resize.table_bytes(),
                 {0, capped(resize.scratch_bytes())},
                 run,
@@ -40,7 +40,8 @@ SharedStep resize_pixels(const Resize& resize) {
 
 }  // namespace
 
-SharedStep resize_step(const Resize& resize, size_t element_bytes) {
+SharedStep resize_step(const Resize& resize, Type type) {
+  require(type == Type::kUint8 || type == Type::kFloat32, "no resizing for this type");
   require(resize.planes > 0 && resize.channels > 0, "the images are empty");
   require(std::abs(resize.rules.cubic_coefficient) <= 16, "the cubic coefficient is out of range");
   for (const Axis& axis : {resize.vertical, resize.horizontal}) {
@@ -50,7 +51,8 @@ SharedStep resize_step(const Resize& resize, size_t element_bytes) {
             "the scale is out of range");
   }
   require(std::max(resize.in_row(), resize.out_row()) < size_t(1) << 31, "a row is too long");
-  return element_bytes == 1 ? resize_pixels<uint8_t>(resize) : resize_pixels<float>(resize);
+  return type == Type::kUint8 ? resize_pixels<uint8_t>(resize, type)
+                              : resize_pixels<float>(resize, type);
 }
 
 }  // namespace neonrpc

@@ -4,9 +4,9 @@
 
 namespace neonrpc {
 
-SharedStep pack_step(const Shape& shape, const Shape& strides) {
-  const Matrix matrix{nullptr, shape.at(1), shape.at(2)};
-  require(strides.at(2) == 1 || strides[1] == 1, "a matrix is contiguous in neither direction");
+namespace {
+
+SharedStep pack_floats(const Shape& shape, const Shape& strides, const Matrix& matrix) {
   const auto run = [=](const Context& context, Operands at, Scratch) {
     for (size_t i = 0; i < shape[0]; ++i) {
       pack(context, at[0] + i * strides[0], strides[1], strides[2], matrix.depth, matrix.columns,
@@ -17,23 +17,31 @@ SharedStep pack_step(const Shape& shape, const Shape& strides) {
   return share({{floats(span_of(shape, strides)), floats(packed)}, 8.0 * packed, {}, run});
 }
 
-SharedStep narrow_step(const Shape& shape, const Shape& strides, Precision precision,
-                       const std::string& refusal) {
+SharedStep pack_narrowed(const Shape& shape, const Shape& strides, const Matrix& matrix) {
   constexpr float kLargestHalf = 65504;
-  const Matrix matrix{nullptr, shape.at(1), shape.at(2), true, precision};
-  require(strides.at(2) == 1 || strides[1] == 1, "a matrix is contiguous in neither direction");
-  require(precision != Precision::kFloat32, "nothing to narrow");
   const auto run = [=](const Context& context, Operands at, Scratch scratch) {
     for (size_t i = 0; i < shape[0]; ++i) {
       const float largest = pack_narrow(context, at[0] + i * strides[0], strides[1], strides[2],
                                         matrix, at[1] + i * matrix.floats(), scratch.shared());
-      if (precision == Precision::kFloat16 && largest > kLargestHalf) throw BeyondRange(refusal);
+      if (matrix.precision == Precision::kFloat16 && largest > kLargestHalf) {
+        throw BeyondRange(
+            "has a value beyond float16's range of 65504; load it with precision='int8' or "
+            "'float32'");
+      }
     }
   };
-  return share({{floats(span_of(shape, strides)), floats(shape[0] * matrix.floats())},
+  return share({{floats(span_of(shape, strides)), matrices(matrix, shape[0])},
                 16.0 * count_of(shape),
                 {narrowing_floats(matrix.depth) * sizeof(float), 0},
                 run});
+}
+
+}  // namespace
+
+SharedStep pack_step(const Shape& shape, const Shape& strides, Precision precision) {
+  const Matrix matrix{nullptr, shape.at(1), shape.at(2), true, precision};
+  require(strides.at(2) == 1 || strides[1] == 1, "a matrix is contiguous in neither direction");
+  return (precision == Precision::kFloat32 ? pack_floats : pack_narrowed)(shape, strides, matrix);
 }
 
 SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
@@ -61,8 +69,8 @@ SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns
   };
   return share(
       {{floats(span_of(shape, strides)),
-        floats(count * Matrix{nullptr, depth, columns, packed, precision}.floats()),
-        optional_floats(columns), optional_floats(count * results), floats(count * results)},
+        matrices({nullptr, depth, columns, packed, precision}, count), optional_floats(columns),
+        optional_floats(count * results), floats(count * results)},
        work,
        {},
        run});

@@ -27,7 +27,7 @@ SharedStep cell_step(const Cell& cell, size_t x_stride, size_t y_stride) {
   const bool needs_second = cell.kind == CellKind::kGruResetBefore || cell.outputs != cell.size;
   const size_t rows = cell.steps * cell.batch;
   const Extent hidden = floats(cell.batch * cell.outputs);
-  const Extent memory{cell.batch * cell.size * sizeof(float), !lstm};
+  const Extent memory = optional(floats(cell.batch * cell.size), !lstm);
   const auto run = [=, parity = Alternator()](const Context& context, Operands at,
                                               Scratch scratch) {
     cell.run(context,
@@ -45,21 +45,15 @@ SharedStep cell_step(const Cell& cell, size_t x_stride, size_t y_stride) {
               at[11]},
              parity(), scratch);
   };
-  return share({{floats(span_of({rows, cell.inputs}, {x_stride, 1})),
-                 floats(cell.input_matrix().floats()),
-                 floats(cell.hidden_matrix().floats()),
-                 {cell.second_matrix().floats() * sizeof(float), !needs_second},
-                 optional_floats(cell.width()),
-                 optional_floats(3 * cell.size),
-                 {cell.batch * sizeof(int32_t), true},
-                 hidden,
-                 memory,
-                 floats(span_of({rows, cell.outputs}, {y_stride, 1})),
-                 hidden,
-                 memory},
-                cell.work(),
-                cell.scratch_size(),
-                run});
+  return share(
+      {{floats(span_of({rows, cell.inputs}, {x_stride, 1})), matrices(cell.input_matrix()),
+        matrices(cell.hidden_matrix()), optional(matrices(cell.second_matrix()), !needs_second),
+        optional_floats(cell.width()), optional_floats(3 * cell.size),
+        optional(elements(Type::kInt32, cell.batch)), hidden, memory,
+        floats(span_of({rows, cell.outputs}, {y_stride, 1})), hidden, memory},
+       cell.work(),
+       cell.scratch_size(),
+       run});
 }
 
 SharedStep gru_step(size_t batch, size_t size, bool packed, bool origin_mode,
@@ -78,8 +72,8 @@ SharedStep gru_step(size_t batch, size_t size, bool packed, bool origin_mode,
     step.reset_before(context, matrix(previous ? at[2] : nullptr, 2),
                       matrix(previous ? at[3] : nullptr, 1), {at[7], size});
   };
-  return share({{floats(3 * count), optional_floats(count), floats(matrix(nullptr, 2).floats()),
-                 floats(matrix(nullptr, 1).floats()), optional_floats(3 * size), floats(count),
+  return share({{floats(3 * count), optional_floats(count), matrices(matrix(nullptr, 2)),
+                 matrices(matrix(nullptr, 1)), optional_floats(3 * size), floats(count),
                  floats(3 * count), floats(count)},
                 3.0 * count * (size + 16),
                 {},
@@ -99,8 +93,8 @@ SharedStep lstm_step(size_t batch, size_t size, bool packed, float cell_clip) {
     step.run(context, matrix(at[1] ? at[3] : nullptr));
   };
   return share({{floats(4 * count), optional_floats(count), optional_floats(count),
-                 floats(matrix(nullptr).floats()), optional_floats(4 * size),
-                 optional_floats(3 * size), floats(count), floats(count)},
+                 matrices(matrix(nullptr)), optional_floats(4 * size), optional_floats(3 * size),
+                 floats(count), floats(count)},
                 4.0 * count * (size + 16),
                 {4 * count * sizeof(float), 0},
                 run});

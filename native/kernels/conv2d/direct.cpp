@@ -11,6 +11,8 @@ namespace {
 
 using namespace simd;
 
+constexpr size_t kLongPatch = 1 << 16;  // floats; a call may have to stop between two such
+
 // Whether x is already a matrix with a row for each output pixel.
 bool reads_in_place(const Windows& windows) {
   const auto plain = [](const Sweep& sweep) {
@@ -113,8 +115,14 @@ void DirectConv::run(const Context& context, const ConvOperands& operands, Scrat
   const auto patches = [&](size_t group, size_t first, size_t count, float* room) {
     const float* x = operands.x + group * channels;
     if (in_place) return Rows<const float>{x + first * windows.x.pixel, windows.x.pixel};
-    unfold(windows, channels, x, first, count, room);
-    return Rows<const float>{room, windows.taps() * channels};
+    const Rows<float> rows{room, windows.taps() * channels};
+    if (rows.stride < kLongPatch) {
+      unfold(windows, channels, x, first, count, room);
+    } else {
+      for (size_t i = 0; i < count; ++i, context.stop_if_cancelled())
+        unfold(windows, channels, x, first + i, 1, rows[i]);
+    }
+    return Rows<const float>(rows);
   };
   multiply_blocks(context, *this, operands, scratch, patches);
 }

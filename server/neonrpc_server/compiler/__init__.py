@@ -1,1 +1,1 @@
-"""Turns a model into programs, one for each shape of input."""
+"""From a request or a model to a native program: a front end, one typed graph, passes, and emit."""

@@ -1,159 +1,168 @@
-"""Compiles a graph, once: its shapes are fixed, so nothing is left to decide at a call."""
+"""The typed graph that every call and model becomes. A pass makes a new one."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
 
-from neonrpc._contract import graph, operators
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.operators import Curve
-from neonrpc._contract.tensors import Shape, wrong_shape
+from neonrpc._contract.operators import Movement
+from neonrpc._contract.tensors import Shape, TensorType, check_shape
 
-from ..operators import dense
-from ..operators.elementwise import emit_formula
-from ..operators.interpolate import emit_resample
-from ..operators.layer import Layer, Link, StateSlot
-from ..operators.pool import emit_pool
-from ..operators.rearrange import emit_gather, emit_slice
-from ..operators.recurrent import emit_recur
-from ..operators.reduce import emit_reduce
-from ..operators.softmax import emit_softmax
-from ..program.arena import most_alive
-from ..program.builder import Builder
-from ..program.tensor import Tensor
-from .bands import Banded, emit_banded, join_in_bands
-from .fuse import Facts, Formula, Item, Product, fuse
-from .lanes import MOST_NODES, with_lanes
-from .products import Products
+from .constants import Constant, Range
+from .operators import ABSENT_TYPE, Reshape
+from .target import Target
 
-_KEPT_NAME = 200  # characters of a node's, for a profile
+# Roughly what Python takes for a node with its value, and for each of its inputs.
+NODE_BYTES, INPUT_BYTES = 640, 16
+_IS_CONSTANT = attrgetter("is_constant")
 
 
-def _emit_plain(
-    builder: Builder, rule: operators.Operator, inputs: Sequence[Tensor], shape: Shape
-) -> Tensor:
-    x = inputs[0]
-    match rule:
-        case operators.MatMul():
-            return dense.emit_weights_first(builder, x, inputs[1], shape)
-        case operators.Pool():
-            return emit_pool(builder, x, rule, shape)
-        case operators.Reduce():
-            return emit_reduce(builder, x, rule)
-        case operators.Softmax():
-            return emit_softmax(builder, x, rule.axis)
-        case operators.Resample():
-            return emit_resample(builder, x, rule)
-        case operators.Reshape():
-            return builder.reshape(x, shape)
-        case operators.Transpose():
-            return x.transposed(rule.axes)
-        case operators.Slice():
-            return emit_slice(x, rule)
-        case operators.Expand():
-            return x.expanded(shape)
-        case operators.Concat():
-            return builder.concat(inputs, rule.axis % len(shape))
-        case operators.Gather():
-            return emit_gather(builder, x, rule)
-    raise AssertionError(f"{rule} belongs to another kind of item")
+class Operator(Protocol):
+    def types(self, inputs: Sequence[TensorType], /) -> Sequence[TensorType]:
+        """Checks its inputs' types, and gives its outputs'."""
 
 
-class _Emitter:
-    def __init__(self, builder: Builder, shapes: Sequence[Shape], given: Sequence[Tensor]) -> None:
-        self._builder, self._shapes = builder, shapes
-        self.values = dict(enumerate(given))
-        self._products = Products(builder, shapes, self.values)
+class Value:
+    """A constant is known at load. It has a `source` once no node is needed to compute it."""
 
-    def emit(self, item: Item | Banded) -> None:
-        builder, values = self._builder, self.values
-        if isinstance(item, Formula):
-            terms = [term if isinstance(term, Curve) else values[term] for term in item.terms]
-            values[item.output] = emit_formula(builder, self._shapes[item.output], terms)
-        elif isinstance(item, Product):
-            values[item.output] = self._products.emit(item)
-        elif isinstance(item, Banded):
-            values[item.output] = emit_banded(builder, self._products, item, values[item.input])
-        else:
-            inputs, shape = [values[value] for value in item.inputs], self._shapes[item.outputs[0]]
-            if isinstance(item.operator, operators.Recur):
-                values.update(
-                    zip(
-                        item.outputs, emit_recur(builder, item.operator, inputs, shape), strict=True
-                    )
-                )
-            else:
-                values[item.outputs[0]] = _emit_plain(builder, item.operator, inputs, shape)
+    __slots__ = ("dtype", "is_constant", "range", "shape", "source", "type")
+
+    def __init__(self, type_: TensorType, is_constant: bool = False) -> None:
+        self.type, self.dtype, self.shape = type_, type_.dtype, type_.shape
+        self.is_constant = is_constant
+        self.source: Constant | None = None
+        self.range: Range | None = None
 
 
-def check_indices(description: graph.Graph) -> None:
-    """The one check that needs the tensors' data."""
-    gathers = [node for node in description.nodes if isinstance(node.operator, operators.Gather)]
-    shapes = description.infer()[0] if gathers else []
-    for node in gathers:
-        assert isinstance(node.operator, operators.Gather)
-        indices, extent = node.operator.indices, shapes[node.inputs[0]][node.operator.axis]
-        if indices.size and not 0 <= indices.min() <= indices.max() < extent:
-            raise InvalidArgument(
-                f"node {node.name!r}: its indices run from {indices.min()} to {indices.max()}, "
-                f"out of range for an axis of {extent}"
+class _Absent(Value):
+    def __bool__(self) -> bool:
+        return False
+
+
+ABSENT = _Absent(ABSENT_TYPE, True)  # an optional input that is left out
+
+
+class Origin(NamedTuple):
+    """What a node stands for, for messages and profiles."""
+
+    layer: int = 0
+    layer_name: str = ""  # in a chain of several
+    node: str = ""
+    weights: str = ""
+
+    def __str__(self) -> str:
+        """What a message starts with."""
+        layer = f"layer {self.layer} ({self.layer_name}): " if self.layer_name else ""
+        return f"{layer}node {self.node!r}: " if self.node else layer
+
+    def blame(self, error: InvalidArgument | LimitExceeded) -> InvalidArgument | LimitExceeded:
+        return type(error)(f"{self}{error}")
+
+
+class Node(NamedTuple):
+    operator: Any
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: Sequence[Value]
+    nodes: Sequence[Node]  # each after those that it reads
+    outputs: Sequence[Value]
+    states: int = 0  # the last outputs, which are the last inputs of the next step
+    lanes_second: Sequence[bool] = ()  # of each input and output: it leads with time or cells
+
+    def uses(self) -> Counter[Value]:
+        uses = Counter(self.outputs)
+        uses.update(value for node in self.nodes for value in node.inputs)
+        return uses
+
+    def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
+        return replace(self, nodes=nodes)
+
+    def verify(self) -> None:
+        """Raises AssertionError unless values are made once, before their use, with their types."""
+        made = set(self.inputs)
+        for node in self.nodes:
+            assert all(v in made or v.source or not v for v in node.inputs), f"{node.origin}unmade"
+            assert made.isdisjoint(node.outputs), f"{node.origin}made twice"
+            types = node.operator.types([value.type for value in node.inputs])
+            assert list(types) == [v.type for v in node.outputs], f"{node.origin}expected {types}"
+            is_constant = all(value.is_constant for value in node.inputs)
+            assert all(v.is_constant == is_constant for v in node.outputs), f"{node.origin}constant"
+            made.update(node.outputs)
+        assert all(value in made or value.source for value in self.outputs), "an output is unmade"
+        for back in range(1, self.states + 1):
+            assert self.inputs[-back].type == self.outputs[-back].type, "a state changes its type"
+
+    def __str__(self) -> str:
+        names: dict[Value, str] = {ABSENT: "_"}
+
+        def declare(values: Iterable[Value]) -> str:
+            return ", ".join(
+                f"{names.setdefault(v, f'%{len(names) - 1}')}: {v.type}" for v in values
             )
 
+        def use(values: Iterable[Value]) -> str:
+            return ", ".join(names.get(value) or f"constant {value.type}" for value in values)
 
-class Graph(Layer):
-    name = "graph"
+        lines = [f"graph({declare(self.inputs)})"]
+        for operator, inputs, outputs, origin in self.nodes:
+            name = f"  # {origin.node}" if origin.node else ""
+            lines.append(f"  {declare(outputs)} = {_describe(operator)}({use(inputs)}){name}")
+        return "\n".join([*lines, f"  return {use(self.outputs)}"])
 
-    def __init__(self, chain: Builder, description: graph.Graph, lanes: int = 0) -> None:
-        initials = [chain.optional(state.initial) for state in description.states]
-        weights = {node.name: f" ({node.weights})" for node in description.nodes if node.weights}
-        if lanes:
-            description = with_lanes(description, lanes)
-        facts = Facts(description, MOST_NODES if lanes else graph.MAX_NODES)
-        builder = Builder(chain.threads, chain.precision)
-        self.inputs, self.outputs = description.inputs, len(description.outputs)
-        self._slots = [
-            StateSlot(state.name, state.shape, initial)
-            for state, initial in zip(description.states, initials, strict=True)
-        ]
-        chain.keep(*(slot.initial for slot in self._slots))
-        given = [
-            builder.input(shape) for shape in facts.shapes[: len(self.inputs) + len(self._slots)]
-        ]
-        emitter = _Emitter(
-            builder, facts.shapes, [*given, *map(builder.tensor, description.constants)]
-        )
-        for item in join_in_bands(fuse(facts), facts):
-            builder.node = item.name
-            builder.subject = f"node {item.name!r}{weights.get(item.name, '')}: its "
-            try:
-                emitter.emit(item)
-            except (InvalidArgument, LimitExceeded) as error:
-                raise type(error)(f"node {item.name!r}: {error}") from None
-        results = [each.value for each in description.outputs] + [
-            each.next for each in description.states
-        ]
-        builder.node = "(copying the results)"
-        self.compiled = builder.finish([emitter.values[value] for value in results])
-        self.step_nodes = [call.node[:_KEPT_NAME] for call in builder.calls]
-        self.least_arena = most_alive(builder.lives)
 
-    def slots(self, batch: Shape) -> list[StateSlot]:
-        return self._slots
+def _describe(operator: Any) -> str:
+    values = [(field, getattr(operator, field.name)) for field in fields(operator)]
+    given = ", ".join(f"{field.name}={value}" for field, value in values if value != field.default)
+    return f"{type(operator).__name__}[{given}]".removesuffix("[]")
 
-    def emit_lanes(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
-        return self.emit(builder, x, link)  # it was compiled with them
 
-    def emit(self, builder: Builder, x: Tensor, link: Link) -> Tensor:
-        inputs, link.more_inputs = [x, *map(builder.floats, link.more_inputs)], []
-        if len(inputs) != len(self.inputs):
-            raise InvalidArgument(
-                f"the graph takes {len(self.inputs)} inputs, and was given {len(inputs)}"
-            )
-        for tensor, wanted in zip(inputs, self.inputs, strict=True):
-            if tensor.shape != wanted.shape:
-                raise wrong_shape(f"input {wanted.name!r}", tensor.shape, wanted.shape)
-        results = builder.repeat(
-            self.compiled, inputs, [builder.input(slot.shape) for slot in self._slots]
-        )
-        link.more_outputs = results[1 : self.outputs]
-        link.next_states += results[self.outputs :]
-        link.slots += self._slots
-        return results[0]
+def needed_for(values: Iterable[Value], nodes: Sequence[Node]) -> list[Node]:
+    needed, kept = set(values), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def substituted(node: Node, values: Mapping[Value, Value]) -> Node:
+    if values.keys().isdisjoint(node.inputs):
+        return node
+    return node._replace(inputs=tuple([values.get(value, value) for value in node.inputs]))
+
+
+class Builder:
+    """Collects nodes, and gives each one's outputs their types."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.origin = target, Origin()
+        self.nodes: list[Node] = []
+
+    def add_all(self, operator: Operator, *inputs: Value) -> tuple[Value, ...]:
+        self.target.meter.spend(NODE_BYTES + INPUT_BYTES * len(inputs))
+        is_constant = all(map(_IS_CONSTANT, inputs))
+        types = operator.types([value.type for value in inputs])
+        for type_ in types:
+            check_shape("its output", type_.shape)
+        outputs = tuple([Value(type_, is_constant) for type_ in types])
+        if is_constant and len(inputs) == 1 and isinstance(operator, Movement):
+            outputs[0].range = inputs[0].range
+        self.nodes.append(Node(operator, inputs, outputs, self.origin))
+        return outputs
+
+    def add(self, operator: Operator, *inputs: Value) -> Value:
+        return self.add_all(operator, *inputs)[0]
+
+    def add_as(self, result: Value, operator: Operator, *inputs: Value) -> None:
+        """Adds a node that makes a value which later nodes already read."""
+        self.nodes.append(Node(operator, inputs, (result,), self.origin))
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == shape else self.add(Reshape(shape), x)

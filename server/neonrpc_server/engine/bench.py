@@ -1,54 +1,32 @@
 """Times a call on this machine, beside the peak of the unit that limits it."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import add
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, TypeAlias, TypeVar
 
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.requests import Bench, Load, Run
+from neonrpc._contract.requests import Bench, Run
 from neonrpc._contract.results import Benchmark, Result, Timed
 from neonrpc._contract.tensors import Array
 
-from ..backend import Context, native
-from ..compiler.chain import Chain, Part
-from ..compiler.kernels import KERNELS, compile_kernel, split
+from ..backend import native
+from ..compiler.front_end.kernels import KERNELS, split
+from ..compiler.target import Payer
 from ..limits import MAX_BENCH_SECONDS
-from ..program.compiled import Compiled
 from ..sensors import Sensors
 from .job import Job
+from .model import Model
 from .peaks import fma_peak, read_peak, read_size
-from .runs import checked_schedule
+from .plan import Plan
 
+T = TypeVar("T")
 MAX_LAPS = 50_000
 BYTES_PER_LAP = 128
-
-
-class _Subject(NamedTuple):
-    """What is timed. A chain has a part for each layer."""
-
-    compiled: Compiled
-    parts: Sequence[Part]
-    need: int
-    arguments: Callable[[], tuple[Array, ...]]
-
-
-def _subject(request: Bench, model: Chain | None, threads: int) -> _Subject:
-    call = request.call
-    if isinstance(call, Run):
-        assert model
-        schedule = checked_schedule(call, model)
-        arguments = partial(
-            schedule.arguments, (call.x, *call.more_inputs), call.state, call.lengths
-        )
-        return _Subject(schedule.compiled, schedule.parts, model.need(schedule), arguments)
-    if isinstance(call, Load | Bench | memoryview):
-        raise InvalidArgument("call must be a kernel's call, or run")
-    compiled, inputs = compile_kernel(threads, call), split(call)[1]
-    moved = sum(compiled.input_bytes) + sum(compiled.output_bytes)
-    part = Part(KERNELS[type(call)].__name__, compiled.flops, moved, len(compiled.program))
-    return _Subject(compiled, [part], compiled.need, lambda: inputs)
+_SHORTEST = 1e-9  # a coarse clock may not move at all, and a part may have no step
+Planner: TypeAlias = Callable[[Payer, Any, Model | None], Plan]
 
 
 def checked_threads(request: Bench, most_threads: int) -> int:
@@ -66,77 +44,90 @@ def checked_threads(request: Bench, most_threads: int) -> int:
 
 
 def plan_bench(
-    request: Bench, model: Chain | None, most_threads: int, sensors: Sensors
-) -> tuple[Job, Sequence[int]]:
-    """The job, and the sizes of the results that it throws away."""
+    request: Bench,
+    payer: Payer,
+    model: Model | None,
+    planner: Planner,
+    most_threads: int,
+    sensors: Sensors,
+) -> Job:
     seconds, threads = request.seconds, checked_threads(request, most_threads)
     if request.period:
         raise InvalidArgument("period needs profile")
 
-    def run(context: Context, request: Bench, model: Chain | None) -> Result:
-        try:
-            subject = _subject(request, model, most_threads)
-            return Result(
-                benchmark=_measure(
-                    native.Context(context, threads), subject, seconds, threads, sensors
-                )
+    def run(payer: Payer, request: Bench, model: Model | None) -> Result:
+        call: Any = request.call
+        plan, context = planner(payer, call, model), native.Context(payer.context, threads)
+        names = model.chain.names if model else [KERNELS[type(call)].__name__]
+        arguments = plan.arguments(call) if type(call) is Run else split(call)[1]
+        before, layers = sensors.conditions(), [origin.layer for origin in plan.program.origins]
+        laps(context, plan, arguments, layers, seconds / 10)  # the warm-up
+        times = laps(context, plan, arguments, layers, seconds)
+        del arguments
+        after, parts = sensors.conditions(), _parts(plan, names, times)
+        del times
+        products = fma_peak(context, threads) if any(part.flops for part in parts) else 0
+        measurements = [
+            replace(part, peak=products if part.flops else read_peak(context, threads, part.bytes))
+            for part in parts
+        ]
+        return Result(
+            benchmark=Benchmark(
+                measurements=tuple(measurements), threads=threads, before=before, after=after
             )
-        finally:
-            if model:
-                model.recount()
-
-    compiled, parts, need, _ = _subject(request, model, most_threads)
-    reading = sum(compiled.input_bytes) + read_size(sum(part.bytes for part in parts), threads)
-    return Job(max(need + MAX_LAPS * BYTES_PER_LAP, reading), (), run), compiled.output_bytes
-
-
-def _measure(
-    context: Context, subject: _Subject, seconds: float, threads: int, sensors: Sensors
-) -> Benchmark:
-    before, parts = sensors.conditions(), list(subject.parts)
-    arguments, ends = subject.arguments(), [part.end for part in parts]
-    laps(context, subject.compiled, arguments, ends, seconds / 10)  # the warm-up
-    runs = laps(context, subject.compiled, arguments, ends, seconds)
-    times = list(zip(*runs, strict=True))
-    if len(parts) > 1:
-        parts.append(Part("total", sum(p.flops for p in parts), sum(p.bytes for p in parts), 0))
-        times.append(tuple(map(sum, runs)))
-    count, ranked = len(runs), list(map(percentiles, times))
-    del runs, times, arguments
-    after = sensors.conditions()
-    products = fma_peak(context, threads) if any(part.flops for part in parts) else 0
-    measurements = [
-        Timed(
-            name,
-            count,
-            p50,
-            p99,
-            flops,
-            size,
-            products if flops else read_peak(context, threads, size),
         )
-        for (name, flops, size, _), (p50, p99) in zip(parts, ranked, strict=True)
-    ]
-    return Benchmark(measurements=tuple(measurements), threads=threads, before=before, after=after)
+
+    plan = planner(payer, request.call, model)
+    running = plan.need + (0 if model else plan.program.table_bytes) + MAX_LAPS * BYTES_PER_LAP
+    reading = plan.input_bytes + read_size(sum(plan.facts.moved_bytes), threads)
+    return Job(max(running, reading), (), run)
+
+
+def _parts(plan: Plan, names: Sequence[str], times: Mapping[int, Sequence[float]]) -> list[Timed]:
+    """A layer that has no step of its own, being a view or fused into another's, moves nothing."""
+    program, totals = (
+        plan.program,
+        [sum(each) for each in zip(*times.values(), strict=True)] or [0.0],
+    )
+    parts = []
+    for layer, name in enumerate(names):
+        flops = sum(
+            n
+            for n, origin in zip(program.flops, program.origins, strict=True)
+            if origin.layer == layer
+        )
+        size = plan.facts.moved_bytes[layer] if layer in times else 0
+        parts.append(Timed(name, len(totals), *percentiles(times.get(layer, [0.0])), flops, size))
+    if parts[1:]:
+        flops, size = sum(part.flops for part in parts), sum(part.bytes for part in parts)
+        parts.append(Timed("total", len(totals), *percentiles(totals), flops, size))
+    return parts
 
 
 def laps(
-    context: Context,
-    compiled: Compiled,
+    context: native.Context,
+    plan: Plan,
     arguments: tuple[Array, ...],
-    ends: Sequence[int],
+    owners: Sequence[T],
     seconds: float,
-) -> list[list[float]]:
-    """For each run, the seconds that each part took. There is at least one run."""
+) -> dict[T, list[float]]:
+    """Given each step's owner, the seconds that each owner's steps took in each run."""
+    ends = [end for end, owner in enumerate(owners, 1) if owners[end : end + 1] != [owner]]
+    times: dict[T, list[float]] = {owner: [] for owner in owners}
     runs: list[list[float]] = []
-    end = perf_counter() + seconds
-    while not runs or (perf_counter() < end and len(runs) * max(len(ends), 1) < MAX_LAPS):
+    stop = perf_counter() + seconds
+    while not runs or (perf_counter() < stop and len(runs) * max(len(ends), 1) < MAX_LAPS):
         context.stop_if_cancelled()
-        runs.append(compiled.time(context, arguments, ends))
-    return runs
+        runs.append(plan.time(context, arguments, ends))
+    for end, own in zip(ends, zip(*runs, strict=True), strict=True):
+        so_far = times[owners[end - 1]] or [0.0] * len(runs)
+        times[owners[end - 1]] = list(map(add, so_far, own))
+    return times
 
 
 def percentiles(times: Sequence[float]) -> tuple[float, float]:
     ordered = sorted(times)
-    p50, p99 = (ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.99))
+    p50, p99 = (
+        max(ordered[math.ceil(share * len(ordered)) - 1], _SHORTEST) for share in (0.5, 0.99)
+    )
     return p50, p99

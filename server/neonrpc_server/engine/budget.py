@@ -4,27 +4,32 @@ Invariants, all under one lock:
 
 - `granted` is the sum of the live grants, and `granted + store.bytes` never rises past the budget
   by admission. A stream's state and a model's growth move in from a grant that had reserved them.
+  Arenas that are kept for the next call stay only in the room that is left.
 - A model with users is never evicted. It gains a user only on admission, so waiting calls cannot
   lock each other out.
 - A slot is held only while computing, never while waiting for the network or for memory. So those
   who hold slots always finish, and slots go in the order that they were asked for.
-- A call that waits for memory holds nothing. Others may pass it for as long as what was there
-  before it is in its way. From then on it is owed its room, and they pass only if they leave that
-  free. So it waits for no more than those before it and one round of those who passed.
+- A call that waits for memory holds none, unless it is compiling, or has loaded the model that it
+  brought. Such calls are refused sooner than left to wait for each other.
+- Others may pass a waiting call for as long as what was there before it is in its way. From then on
+  it is owed its room, and they pass only if they leave that free. So it waits for no more than
+  those before it and one round of those who passed.
 """
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from itertools import count
 
 from neonrpc._contract.errors import DeadlineExceeded, Overloaded, Unavailable
 from neonrpc._contract.sizes import format_size
 
-from ..compiler.chain import Chain
+from ..backend import native
+from ..compiler.constants import Constant
 from ..limits import Limits
-from .store import Resident, Store
+from .model import Model
+from .store import Resident, Store, bytes_of
 
 # A call this small passes if the small ones together leave the room that is owed.
 _SMALL_BYTES = 1 << 20
@@ -41,15 +46,16 @@ class Grant:
     is_transfer: bool = False  # it holds a thread while its tensors move
     is_stream: bool = False  # it may stay for as long as its client likes
     received: int = 0  # bytes that are in memory already, while it waits
+    holding: int = 0  # bytes that its call has been granted already
     ticket: int = 0
     resident: Resident | None = None
     has_slot: bool = False
 
 
 class Budget:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, arenas: native.ArenaPool | None = None) -> None:
         self.limits = limits
-        self.store = Store()
+        self.store = Store(arenas or native.ArenaPool())
         self.granted = self.calls = self.streams = self.admissions = 0
         self.stopping = False
         self._transfers = self._computing = 0
@@ -77,6 +83,9 @@ class Budget:
             received = grant.received + sum(waiter.received for waiter in self._queue)
             if received > self.limits.memory_budget_bytes // 4:
                 raise self._overloaded(grant, "the queue is full")
+            holding = grant.holding + sum(waiter.holding for waiter in self._queue)
+            if grant.holding and holding + grant.size > self.limits.memory_budget_bytes:
+                raise self._overloaded(grant, "other models are being compiled")
             self._wait(self._queue, grant, self._try, has_ended)
 
     def take_slot(self, grant: Grant, has_ended: Callable[[], bool]) -> None:
@@ -115,37 +124,47 @@ class Budget:
             if grant.resident:
                 self.store.settle(grant.resident)
 
-    def peek(self, model_id: str, is_call: bool) -> Chain:
+    def peek(self, model_id: str, holder: Hashable, is_call: bool) -> Model:
         with self._lock:
             resident = self.store.find(model_id, is_call)
-            resident.unwanted = False
+            resident.add_holder(holder)
             return resident.model
 
-    def is_crowded_by_twin(self, outline: bytes, size: int) -> bool:
-        """Whether `size` cannot be had now for models in use, one of which has this outline."""
+    def room_for_calls(self) -> int:
+        """What streams and the models in use leave."""
         with self._lock:
-            in_use = self.store.bytes_in_use(outline)
-            return in_use > 0 and in_use + size > self.limits.memory_budget_bytes
+            streams = sum(grant.size for grant in self._live if grant.is_stream)
+            return self.limits.memory_budget_bytes - streams - self.store.bytes_in_use()
 
-    def pin(
-        self, grant: Grant, model_id: str, new: Resident | None = None, payer: Grant | None = None
-    ) -> bool:
-        """Ties a model to the grant. A new one's bytes move from the payer to the store."""
+    def pin(self, grant: Grant, model_id: str, holder: Hashable, new: Model | None = None) -> bool:
+        """Ties a model to the grant, if it is resident or is given."""
         with self._lock:
             resident = self.store.get(model_id)
-            if resident is None and new and payer:
-                self.store.add(resident := new)
-                payer.size -= new.bytes
-                self.granted -= new.bytes
+            if new and not resident:
+                resident = self.store.add(model_id, new)
             if resident:
-                resident.users, resident.unwanted = resident.users + 1, False
+                resident.users += 1
+                resident.add_holder(holder)
+                self.store.settle(resident)
             grant.resident = resident
             return resident is not None
 
-    def unload(self, model_id: str) -> None:
+    def hold(self, constants: Collection[Constant]) -> None:
         with self._lock:
-            if resident := self.store.get(model_id):
-                resident.unwanted = True
+            self.store.hold(constants)
+
+    def let_go(self, constants: Collection[Constant]) -> None:
+        with self._lock:
+            self.store.let_go(constants)
+
+    def unload(self, model_id: str, holder: Hashable) -> None:
+        """A holder that is not a number is a connection, which its client may have made anew."""
+        with self._lock:
+            if resident := self.store.peek(model_id):
+                holders = resident.holders
+                if holder not in holders and not isinstance(holder, int):
+                    resident.holders = {each: None for each in holders if isinstance(each, int)}
+                holders.pop(holder, None)
                 self.store.settle(resident)
 
     def open_stream(self) -> None:
@@ -200,12 +219,13 @@ class Budget:
             self.store.settle(resident)
         if self._lacks_a_thread(grant) or (self._queue and not self._may_pass(grant, resident)):
             return False
-        shortfall = self.granted + self.store.bytes + grant.size - self.limits.memory_budget_bytes
+        room = self.limits.memory_budget_bytes - self.granted - self.store.bytes - grant.size
+        shortfall = self.store.arenas.trim(max(room, 0)) - room
         if shortfall > 0 and not self.store.free(shortfall, resident):
             return False
         if resident:
             resident.users += 1
-            self.store.hits += 1
+            self.store.hits += grant.is_call or grant.is_stream
         grant.resident, grant.ticket = resident, next(self._tickets)
         self._live.add(grant)
         self.granted += grant.size
@@ -253,4 +273,4 @@ class Budget:
 
 
 def _held(grants: set[Grant], models: set[Resident | None]) -> int:
-    return sum(grant.size for grant in grants) + sum(model.bytes for model in models if model)
+    return sum(grant.size for grant in grants) + bytes_of(models)

@@ -7,30 +7,43 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from neonrpc._contract import layers
-from neonrpc._contract.contents import tensors_in
 from neonrpc._contract.errors import DeadlineExceeded, Error, InvalidArgument, Overloaded
-from neonrpc._contract.features import FEATURES
-from neonrpc._contract.requests import Bench, Kernel, Load, Request, Run
+from neonrpc._contract.requests import Bench, Infer, Kernel, Load, Run
 from neonrpc._contract.results import Info, Result
 from neonrpc._contract.version import __version__
 
 from .. import machine
-from ..backend import Context, cpu_features, native
-from ..compiler.chain import Chain
-from ..compiler.kernels import KERNELS, compile_kernel, split
+from ..backend import cpu_features, native
+from ..compiler.emit import compile_graph
+from ..compiler.front_end.chain import Facts
+from ..compiler.front_end.kernels import KERNELS, graph_of, split
+from ..compiler.target import Meter, Payer, Target
 from ..limits import MAX_THREADS, Limits
 from ..sensors import Sensors
 from .bench import plan_bench
 from .job import Job
+from .model import Model, Shared, data_bytes, output_shape
+from .plan import Plan
 from .profile import plan_profile
-from .runs import plan_run
 from .session import Session
 
 _log = logging.getLogger("neonrpc")
-# Callers tend to repeat their shapes, so small programs are kept, outside the budget.
-_KEPT_JOBS, _KEPT_BYTES, _KEPT_JOB_BYTES = 128, 4 << 20, 512 << 10
-_NOTHING = Job(0, (), lambda context, request, model: Result())
+# docs/protocol.md says what each offers.
+FEATURES = (
+    "cell_curves",
+    "conv_groups",
+    "digests",
+    "graph",
+    "initial_state",
+    "lanes",
+    "model_lookup",
+    "precision",
+    "profile",
+    "reshape",
+    "stateless_streams",
+)
+# Callers tend to repeat their shapes, so small kernels' plans are kept, outside the budget.
+_KEPT_PLANS, _KEPT_BYTES, _KEPT_PLAN_BYTES = 128, 4 << 20, 512 << 10
 
 
 def explain(failure: Exception) -> Error:
@@ -39,8 +52,6 @@ def explain(failure: Exception) -> Error:
         return failure
     if isinstance(failure, native.Cancelled):
         return DeadlineExceeded(str(failure))
-    if isinstance(failure, native.BeyondRange):
-        return InvalidArgument(str(failure))
     if isinstance(failure, MemoryError):
         return Overloaded(
             "the machine ran out of memory; a lower --memory-budget would prevent this"
@@ -58,9 +69,9 @@ class Engine:
         self.threads = threads or min(machine.usable_threads(), MAX_THREADS)
         self.limits = limits
         self.sensors = Sensors(Path(sysfs))
-        self._surely_fits = min(limits.max_tensor_bytes, limits.memory_budget_bytes)
-        self._jobs: dict[Hashable, Job] = {}
-        self._job_bytes = 0
+        self.shared = Shared(self.threads, limits)
+        self.plans: dict[Hashable, Plan] = {}  # of kernels, by the key from `split`
+        self._plan_bytes = 0
         self._lock = threading.Lock()
 
     def info(self) -> Info:
@@ -71,73 +82,85 @@ class Engine:
             native.BACKEND,
             self.threads,
             self.limits.as_dict(),
-            tuple(FEATURES),
+            FEATURES,
             cpu_features,
         )
 
-    def compile(self, description: layers.Model) -> tuple[Chain, int]:
-        """A model that is yet to be filled, and the bytes that takes besides its own."""
-        model = Chain(self.threads, description)
-        loading = self._check_tensors(description) + model.packing_bytes
-        self.limits.check_memory(loading + model.base_bytes)
-        return model, loading
-
-    def plan(self, request: Any, model: Chain | None = None, session: Session | None = None) -> Job:
+    def plan(
+        self, request: Any, payer: Payer, model: Model | None = None, session: Session | None = None
+    ) -> Job:
         """Raises LimitExceeded if the request could never fit. A stream's have their session."""
-        if type(request) in KERNELS:
-            key = split(request)[0]
-            return self._jobs.get(key) or self._plan_kernel(key, request)
+        kind = type(request)
+        if kind in KERNELS:
+            plan = self._kernel_plan(request, payer)
+
+            def run(payer: Payer, request: Kernel, model: None) -> Result:
+                return Result(plan.run(payer.context, split(request)[1]))
+
+            return Job(plan.need + plan.program.table_bytes, plan.output_bytes, run)
         if session:
             assert model
-            job = session.plan(request, model)
-        elif type(request) is Run:
+            job = session.plan(request, payer, model)
+        elif kind is Run:
             assert model
-            job = plan_run(request, model)
+            plan = model.plan(request, payer)
+            job = Job(plan.need, plan.output_bytes, _run_model)
+        elif kind is Bench:
+            job = self._plan_bench(request, payer, model)
+        elif kind is Infer:
+            job = Job(data_bytes(request), (), self._infer)
         else:
-            job = _NOTHING if type(request) is Load else self._plan_bench(request, model)
-        if job.need + (model.resident_bytes if model else 0) > self._surely_fits:
-            crowded = model and job.need + model.resident_bytes > self.limits.memory_budget_bytes
-            if model and crowded and model.resident_bytes > model.base_bytes:
-                model.recount(forget=True)  # what it keeps for other shapes is in the way
-                return self.plan(request, model, session)
-            self._check(request, job, model)
+            assert kind is Load
+            job = Job(0, (), lambda *_: Result())
+        if model and job.need + model.footprint.total_bytes > self.limits.memory_budget_bytes:
+            if model.forget_other_shapes():
+                return self.plan(request, payer, model, session)
+            self.limits.check_memory(job.need + model.footprint.total_bytes)
+        self.limits.check_memory(job.need)
         return job
 
-    def planned(self, key: Hashable) -> Job | None:
-        """The job of a kernel's call that has been planned lately, by the key from `split`."""
-        return self._jobs.get(key)
+    def _infer(self, payer: Payer, request: Infer, model: None) -> Result:
+        return Result(shape=output_shape(self.shared, request.model, request.shape, payer))
 
-    def _plan_bench(self, request: Bench, model: Chain | None) -> Job:
-        plan = plan_profile if request.profile else plan_bench
-        job, output_bytes = plan(request, model, self.threads, self.sensors)
-        self.limits.check_tensor("the result", max(output_bytes))
-        return job
+    def _plan_bench(self, request: Bench, payer: Payer, model: Model | None) -> Job:
+        def plan(payer: Payer, call: Any, model: Model | None) -> Plan:
+            if model:
+                return model.plan(call, payer)
+            if type(call) not in KERNELS:
+                raise InvalidArgument("call must be a kernel's call, or run")
+            return self._kernel_plan(call, payer)
 
-    def _plan_kernel(self, key: Hashable, request: Kernel) -> Job:
-        compiled = compile_kernel(self.threads, request)
+        planner = plan_profile if request.profile else plan_bench
+        return planner(request, payer, model, plan, self.threads, self.sensors)
 
-        def run(context: Context, request: Kernel, model: None) -> Result:
-            return Result(compiled.run(context, split(request)[1]))
-
-        job = Job(compiled.need, compiled.output_bytes, run, compiled)
-        self._check(request, job, None)
-        size = compiled.table_bytes + 256 * len(compiled.input_bytes) + 32 * len(repr(key))
-        if size <= _KEPT_JOB_BYTES:
+    def _kernel_plan(self, request: Kernel, payer: Payer) -> Plan:
+        key = split(request)[0]
+        if plan := self.plans.get(key):
+            return plan
+        self.limits.check_tensors(request)
+        target = Target(Meter(payer, self.limits), self.threads)
+        graph = graph_of(request, target, self.shared.constants)
+        self.limits.check_tensor("the result", max(value.type.nbytes for value in graph.outputs))
+        program = compile_graph(graph, target, self.shared.constants)
+        moved_bytes = sum(each.nbytes for each in (*program.inputs, *program.outputs))
+        plan = Plan(program, Facts((), (), "", [moved_bytes]))
+        self.limits.check_memory(plan.need + program.table_bytes)
+        size = (
+            program.table_bytes
+            + program.step_bytes
+            + 256 * len(program.inputs)
+            + 32 * len(repr(key))
+        )
+        if size <= _KEPT_PLAN_BYTES:
             with self._lock:
-                if len(self._jobs) >= _KEPT_JOBS or self._job_bytes + size > _KEPT_BYTES:
-                    self._jobs, self._job_bytes = {}, 0
-                self._jobs[key] = job
-                self._job_bytes += size
-        return job
+                if len(self.plans) >= _KEPT_PLANS or self._plan_bytes + size > _KEPT_BYTES:
+                    self.plans.clear()
+                    self._plan_bytes = 0
+                self.plans[key] = plan
+                self._plan_bytes += size
+        return plan
 
-    def _check_tensors(self, value: Request | layers.Model) -> int:
-        total = 0
-        for name, tensor in tensors_in(value):
-            self.limits.check_tensor(name, tensor.nbytes)
-            total += tensor.nbytes
-        return total
 
-    def _check(self, request: Request, job: Job, model: Chain | None) -> None:
-        self._check_tensors(request)
-        self.limits.check_tensor("the result", max(job.output_bytes, default=0))
-        self.limits.check_memory(job.need + (model.resident_bytes if model else 0))
+def _run_model(payer: Payer, request: Run, model: Model) -> Result:
+    plan = model.plan(request, payer)
+    return Result(plan.run(payer.context, plan.arguments(request)))

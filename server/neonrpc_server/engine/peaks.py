@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from ..backend import Context, native
+from ..backend import native
 
 # The read peak is taken on as many bytes as the work touches, so that it sees the same caches.
 _LEAST_READ, _MOST_READ = 16 << 10, 32 << 20
@@ -17,11 +17,11 @@ def read_size(size: int, threads: int) -> int:
     return min(max(size, _LEAST_READ * threads), _MOST_READ)
 
 
-def fma_peak(context: Context, threads: int) -> float:
+def fma_peak(context: native.Context, threads: int) -> float:
     return _peak(_record(threads, 0), lambda repeats: native.spin_fma(context, 1e6 * repeats))
 
 
-def read_peak(context: Context, threads: int, size: int) -> float:
+def read_peak(context: native.Context, threads: int, size: int) -> float:
     values = np.ones(read_size(size, threads) // 4, np.float32)
     return _peak(_record(threads, values.size), partial(native.stream_read, context, values))
 

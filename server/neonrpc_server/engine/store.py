@@ -1,26 +1,44 @@
-"""Resident models, by content id. The budget's lock guards everything here."""
+"""Resident models by content id, and their constants. The budget's lock guards everything here."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
 
 from neonrpc._contract.errors import ModelMissing
 
-from ..compiler.chain import Chain
+from ..backend import native
+from ..compiler.constants import Constant
+from .model import Footprint, Model
+
+_NOTHING = Footprint(0, frozenset(), 0)
+_MOST_HOLDERS = 256  # a client that dies never says that it has gone
 
 
 @dataclass(eq=False)
 class Resident:
     model_id: str
-    outline: bytes  # shared by models that differ only in their weights' values
-    model: Chain
-    bytes: int = 0  # as last counted
-    users: int = 0
-    unwanted: bool = False  # it goes when its last user does
+    model: Model
+    counted: Footprint = _NOTHING
+    users: int = 0  # calls and streams
+    holders: dict[Hashable, None] = field(default_factory=dict)  # clients that have not closed it
+
+    def add_holder(self, holder: Hashable) -> None:
+        self.holders[holder] = None
+        if len(self.holders) > _MOST_HOLDERS:
+            del self.holders[next(iter(self.holders))]
+
+
+def bytes_of(residents: Iterable[Resident | None]) -> int:
+    counted = [each.counted for each in residents if each]
+    constants = {constant for each in counted for constant in each.constants}
+    return sum(each.own_bytes for each in counted) + sum(each.nbytes for each in constants)
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, arenas: native.ArenaPool) -> None:
+        self.arenas = arenas
         self._residents: OrderedDict[str, Resident] = OrderedDict()  # least recently used first
+        self._owners: Counter[Constant] = Counter()  # each counts once, however many have it
         self.bytes = self.hits = self.misses = self.evictions = 0
 
     def __len__(self) -> int:
@@ -39,39 +57,57 @@ class Store:
         resident = self.get(model_id)
         if resident is None:
             self.misses += is_call
-            raise ModelMissing("the model is not resident; repeat the call with it attached")
+            raise ModelMissing
         return resident
 
-    def bytes_in_use(self, outline: bytes) -> int:
-        """Of the models that cannot be evicted now, if one of them has this outline; else 0."""
-        used = [resident for resident in self._residents.values() if resident.users]
-        return (
-            sum(each.bytes for each in used) if any(each.outline == outline for each in used) else 0
-        )
+    def bytes_in_use(self) -> int:
+        """Of the models that cannot be evicted now."""
+        return bytes_of(resident for resident in self._residents.values() if resident.users)
 
-    def add(self, resident: Resident) -> None:
-        self._residents[resident.model_id] = resident
-        self.settle(resident)
+    def add(self, model_id: str, model: Model) -> Resident:
+        resident = self._residents[model_id] = Resident(model_id, model)
+        return resident
+
+    def hold(self, constants: Collection[Constant]) -> None:
+        self.bytes += sum([each.nbytes for each in constants if each not in self._owners])
+        self._owners.update(iter(constants))
+
+    def let_go(self, constants: Collection[Constant]) -> None:
+        for constant in constants:
+            self._owners[constant] -= 1
+            if not self._owners[constant]:
+                del self._owners[constant]
+                self.bytes -= constant.nbytes
 
     def settle(self, resident: Resident) -> None:
         """Counts what the model has grown or shrunk by, and drops it if nobody wants it."""
-        gone = resident.unwanted and resident.users == 0
-        size = 0 if gone else resident.model.resident_bytes
-        self.bytes += size - resident.bytes
-        resident.bytes = size
-        if gone:
-            del self._residents[resident.model_id]
+        if not resident.holders and not resident.users:
+            self._drop(resident)
+        elif resident.counted is not resident.model.footprint:
+            self._count(resident, resident.model.footprint)
+
+    def _count(self, resident: Resident, footprint: Footprint) -> None:
+        self.hold(footprint.constants)
+        self.let_go(resident.counted.constants)
+        self.bytes += footprint.own_bytes - resident.counted.own_bytes
+        resident.counted = footprint
+
+    def _drop(self, resident: Resident) -> None:
+        self._count(self._residents.pop(resident.model_id), _NOTHING)
+        self.arenas.trim(0)
 
     def free(self, wanted: int, spared: Resident | None) -> bool:
         """Evicts models that are not in use, but only if that frees all the bytes wanted."""
-        chosen = []
+        chosen, leaving = [], Counter[Constant]()
         for resident in self._residents.values():
             if wanted > 0 and resident.users == 0 and resident is not spared:
                 chosen.append(resident)
-                wanted -= resident.bytes
+                own, constants, _ = resident.counted
+                leaving.update(iter(constants))
+                wanted -= own + sum([c.nbytes for c in constants if leaving[c] == self._owners[c]])
         if wanted > 0:
             return False
         for resident in chosen:
-            self.bytes -= self._residents.pop(resident.model_id).bytes
-            self.evictions += 1
+            self._drop(resident)
+        self.evictions += len(chosen)
         return True

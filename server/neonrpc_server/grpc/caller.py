@@ -3,18 +3,21 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
+from itertools import cycle
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
 
-from neonrpc._contract.errors import Overloaded
-from neonrpc._wire.methods import MAX_MESSAGE_BYTES, USER_AGENT
+from neonrpc._contract.errors import DeadlineExceeded, InvalidArgument, Overloaded
+from neonrpc._wire.methods import MAX_MESSAGE_BYTES, SMALL_BYTES, SMALL_KEY
 
 from ..backend import native
 from ..engine.outcome import Listener
 from ..limits import Limits
+
+_POLL_SECONDS = 0.05
 
 
 class Caller:
@@ -57,39 +60,73 @@ class Caller:
         self.bytes_received += len(message)
         return message
 
-    def turn_to_read(self) -> AbstractContextManager[object]:
-        """A first message's size shows only once it is in memory, so few are received at once."""
-        turns = self._callers.turns_to_read
+    def connection(self) -> str:
+        return str(self.rpc.peer())
+
+    def first_message(self) -> "_Turn":
+        """Its size shows only once it is in memory, so few are received and parsed at once."""
         try:
-            return turns.get_nowait()
+            turns = self._callers.turns
+            turns.get_nowait()
         except Empty:
-            if dict(self.rpc.invocation_metadata()).get("user-agent", "").startswith(USER_AGENT):
-                return nullcontext()  # its messages are small
+            turns = self._wait_for_turn()
+        return _Turn(self, turns, turns is self._callers.small_turn)
+
+    def _wait_for_turn(self) -> SimpleQueue[None]:
+        """A caller's word that its message is small is not trusted: it only opens one more turn."""
+        callers = self._callers
+        choices = [callers.turns]
+        if SMALL_KEY in dict(self.rpc.invocation_metadata()):
+            choices.append(callers.small_turn)
+        if len(callers.waiting) >= callers.most_waiting:
+            raise Overloaded("the server is busy receiving other calls")
+        callers.waiting.add(self)
         try:
-            return turns.get(timeout=self._callers.wait_seconds)
-        except Empty:
-            raise Overloaded("the server is busy receiving other calls") from None
+            for turns in cycle(choices):
+                with suppress(Empty):
+                    turns.get(timeout=_POLL_SECONDS if turns is choices[-1] else 0)
+                    return turns
+                if self.has_ended():
+                    break
+            raise DeadlineExceeded("the call ended while it was waiting")
+        finally:
+            callers.waiting.discard(self)
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.read, None)
 
 
-class _Turn(AbstractContextManager[object]):
-    def __init__(self, turns: "SimpleQueue[_Turn]") -> None:
-        self._turns = turns
+class _Turn:
+    def __init__(self, caller: Caller, turns: SimpleQueue[None], is_small: bool) -> None:
+        self._caller, self._turns, self._is_small = caller, turns, is_small
+
+    def __enter__(self) -> bytes:
+        try:
+            message = self._caller.read() or b""
+            if self._is_small and len(message) > SMALL_BYTES:
+                raise InvalidArgument(
+                    f"{SMALL_KEY} is set, but the message has {len(message)} bytes"
+                )
+        except BaseException:
+            self.__exit__()
+            raise
+        return message
 
     def __exit__(self, *exception: object) -> None:
-        self._turns.put(self)
+        self._turns.put(None)
 
 
 class Callers:
     def __init__(self, threads: int, limits: Limits, listener: Listener) -> None:
-        self.threads, self.listener = threads, listener
-        self.stall_seconds, self.wait_seconds = limits.stall_seconds, limits.max_wait_seconds
-        self.turns_to_read: SimpleQueue[_Turn] = SimpleQueue()  # a semaphore, but faster
+        self.threads, self.listener, self.stall_seconds = threads, listener, limits.stall_seconds
+        # Semaphores, but faster.
+        self.turns, self.small_turn = SimpleQueue[None](), SimpleQueue[None]()
         turns = limits.memory_budget_bytes // (8 * MAX_MESSAGE_BYTES)
         for _ in range(min(max(turns, 2), limits.max_waiting)):
-            self.turns_to_read.put(_Turn(self.turns_to_read))
+            self.turns.put(None)
+        self.small_turn.put(None)
+        self.waiting: set[Caller] = set()
+        self.most_waiting = limits.max_waiting + limits.max_transfers
         self.active: set[Caller] = set()
 
     def end_idle_streams(self) -> None:

@@ -62,7 +62,7 @@ def _fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
 def _reply(caller: Caller, exchange: Exchange | None, result: Result) -> Iterator[bytes]:
     writer = Writer()
     header = writer.write_result(REPLY, result)
-    if exchange:
+    if exchange and not result.missing:
         _account(caller, exchange, len(header) + sum([array.nbytes for array in writer.deferred]))
     caller.expect_progress()
     yield header
@@ -98,7 +98,6 @@ class Handlers:
         arrival = Arrival(
             header, 2 * reader.inline_bytes + objects * (objects > _FEW_OBJECTS_BYTES)
         )
-        arrival.form = reader
         if not is_streamed:
             arrival.reply_limit = _MAX_UNARY_REPLY
             if 0 < reader.reply_limit < _MAX_UNARY_REPLY:
@@ -108,8 +107,7 @@ class Handlers:
         return arrival
 
     def _read_first(self, caller: Caller, exchange: Exchange, message: Message) -> Arrival:
-        with caller.turn_to_read():
-            data = caller.read() or b""
+        with caller.first_message() as data:
             exchange.start_clock()
             return self._read(caller, message, data)
 
@@ -117,10 +115,10 @@ class Handlers:
         caller, reply = Caller(requests, rpc, self._callers), b""
         exchange = Exchange(self._service, caller)
         try:
-            reply = Writer(math.inf).write_result(
-                RESULT, exchange.serve(self._read_first(caller, exchange, message))
-            )
-            _account(caller, exchange, len(reply))
+            result = exchange.serve(self._read_first(caller, exchange, message))
+            reply = Writer(math.inf).write_result(RESULT, result)
+            if not result.missing:
+                _account(caller, exchange, len(reply))
         except Exception as failure:
             _set_status(rpc, _fail(caller, exchange, failure))
         finally:
@@ -134,10 +132,9 @@ class Handlers:
     def _unload(self, requests: Iterator[bytes], rpc: Any) -> bytes:
         caller = Caller(requests, rpc, self._callers)
         try:
-            with caller.turn_to_read():
-                self._service.budget.unload(
-                    Reader(defers=False).read(UNLOAD, caller.read() or b"").model_id
-                )
+            with caller.first_message() as data:
+                request = Reader(defers=False).read(UNLOAD, data)
+            self._service.budget.unload(request.model_id, request.holder or caller.connection())
         except Exception as failure:
             _set_status(rpc, to_status(explain(failure)))
         return b""
@@ -167,7 +164,8 @@ class Handlers:
             opening.release()
             del arrival
             yield from _reply(caller, None, result)  # a stream's metrics are those of its steps
-            yield from self._steps(caller, stream)
+            if not result.missing:
+                yield from self._steps(caller, stream)
         except Exception as failure:
             _set_status(rpc, _fail(caller, opening, failure))
         finally:

@@ -86,7 +86,7 @@ class Folder(GraphBuilder):
         match operator:
             case operators.Expand():
                 return [np.broadcast_to(x, shape)]
-            case operators.Curve():
+            case operators.Activation():
                 result = _CURVES[operator.kind](x.astype(float), operator.alpha, operator.beta)
             case operators.MatMul():
                 result = x @ inputs[1]

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ..._contract.operators import Curve
+from ..._contract.operators import Activation
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand, Value
 from ..node import Node
@@ -22,12 +22,12 @@ _FUNCTIONS = {
 }
 # Each with the defaults of alpha and beta.
 _CURVES = {
-    "Elu": Curve("elu", 1.0),
-    "Erf": Curve("erf"),
-    "HardSigmoid": Curve("hard_sigmoid", 0.2, 0.5),
-    "HardSwish": Curve("hard_swish", 1 / 6, 0.5),
-    "LeakyRelu": Curve("leaky_relu", 0.01),
-    "Softplus": Curve("softplus"),
+    "Elu": Activation("elu", 1.0),
+    "Erf": Activation("erf"),
+    "HardSigmoid": Activation("hard_sigmoid", 0.2, 0.5),
+    "HardSwish": Activation("hard_swish", 1 / 6, 0.5),
+    "LeakyRelu": Activation("leaky_relu", 0.01),
+    "Softplus": Activation("softplus"),
 }
 
 
@@ -44,17 +44,18 @@ def _function(w: GraphBuilder, node: Node) -> Operand:
 def _curve(w: GraphBuilder, node: Node) -> Operand:
     usual = _CURVES[node.operator]
     return w.emit(
-        Curve(usual.kind, node.get("alpha", usual.alpha), node.get("beta", usual.beta)), node[0]
+        Activation(usual.kind, node.get("alpha", usual.alpha), node.get("beta", usual.beta)),
+        node[0],
     )
 
 
 def _gelu(w: GraphBuilder, node: Node) -> Operand:
     is_exact = node.choice("approximate", "none", "tanh") == "none"
-    return w.emit(Curve("gelu" if is_exact else "gelu_tanh"), node[0])
+    return w.emit(Activation("gelu" if is_exact else "gelu_tanh"), node[0])
 
 
 def _mish(w: GraphBuilder, node: Node) -> Operand:
-    return w.apply("mul", node[0], w.apply("tanh", w.emit(Curve("softplus"), node[0])))
+    return w.apply("mul", node[0], w.apply("tanh", w.emit(Activation("softplus"), node[0])))
 
 
 def _pow(w: GraphBuilder, node: Node) -> Operand:
@@ -75,7 +76,7 @@ def _clip(w: GraphBuilder, node: Node) -> Operand:
     least, most = _scalar(low), _scalar(high)
     if not is_float or least is None or most is None or math.isnan(least) or math.isnan(most):
         return w.apply("minimum", w.apply("maximum", x, low), high)
-    return w.emit(Curve("clip", least, most), x)
+    return w.emit(Activation("clip", least, most), x)
 
 
 def _prelu(w: GraphBuilder, node: Node) -> Operand:
@@ -83,11 +84,13 @@ def _prelu(w: GraphBuilder, node: Node) -> Operand:
     if x.dtype.kind != "f":
         return w.apply("fma", w.apply("minimum", x, 0), slope, w.apply("relu", x))
     if (alpha := _scalar(slope)) is not None:
-        return w.emit(Curve("leaky_relu", alpha), x)
-    below = w.emit(Curve("clip", -math.inf, 0.0), x)
+        return w.emit(Activation("leaky_relu", alpha), x)
+    below = w.emit(Activation("clip", -math.inf, 0.0), x)
     if not w.holds(np.isfinite, slope):
         # Where x is not negative, 0 times the slope might be NaN. Its 0th power is always 1.
-        is_negative = w.emit(Curve("clip", 0.0, 1.0), w.emit(Curve("leaky_relu", -math.inf), below))
+        is_negative = w.emit(
+            Activation("clip", 0.0, 1.0), w.emit(Activation("leaky_relu", -math.inf), below)
+        )
         slope = w.apply("pow", slope, is_negative)
     return w.apply("fma", below, slope, w.apply("relu", x))
 

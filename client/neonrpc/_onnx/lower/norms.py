@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._contract.errors import InvalidArgument
-from ..._contract.operators import Curve, Softmax
+from ..._contract.operators import Activation, Softmax
 from ..._contract.tensors import Array, resolve_axis
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
@@ -40,10 +40,10 @@ def _softmax(w: GraphBuilder, node: Node) -> Operand:
     shifted = w.apply("sub", x, w.reduce("maximum", x, [axis]))
     # The largest term is 1. The rest are summed apart from it, or it would round them away.
     terms = w.apply("exp", shifted)
-    ones = w.emit(Curve("thresholded_relu", 1 - 2**-24), terms)
+    ones = w.emit(Activation("thresholded_relu", 1 - 2**-24), terms)
     rest, count = (w.reduce("sum", each, [axis]) for each in (w.apply("sub", terms, ones), ones))
     rest = w.apply("add", rest, w.apply("sub", count, 1.0))
-    log_total = w.emit(Curve("softplus"), w.apply("log", rest))
+    log_total = w.emit(Activation("softplus"), w.apply("log", rest))
     return w.reshape(w.apply("sub", shifted, log_total), shape)
 
 

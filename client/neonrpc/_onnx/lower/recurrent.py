@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.operators import Curve, Recur
+from ..._contract.operators import Activation, Recur
 from ..._contract.tensors import Shape, expect_shape, wrong_shape
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
@@ -33,7 +33,7 @@ def direction_of(node: Node) -> str:
     return node.choice("direction", "forward", "reverse", "bidirectional")
 
 
-def _curves(node: Node) -> list[tuple[Curve, ...]]:
+def _curves(node: Node) -> list[tuple[Activation, ...]]:
     """For each direction."""
     usual = ["Sigmoid", "Tanh", "Tanh"][: len(_GATES[node.operator]) - 1]
     sides = 2 if direction_of(node) == "bidirectional" else 1
@@ -47,7 +47,7 @@ def _curves(node: Node) -> list[tuple[Curve, ...]]:
         if name.lower() not in _ACTIVATIONS:
             raise refuse("an activation", name, "one of ONNX's")
         kind, defaults = _ACTIVATIONS[name.lower()]
-        curves.append(Curve(kind, *map(next, parameters, defaults)))
+        curves.append(Activation(kind, *map(next, parameters, defaults)))
     return [tuple(curves[side * len(usual) :][: len(usual)]) for side in range(sides)]
 
 

@@ -1,0 +1,39 @@
+"""The passes, in order. Each takes time in proportion to the graph."""
+
+from collections.abc import Callable, Sequence
+
+from ..graph import Graph
+from ..target import Target
+from .algorithms import choose_algorithms
+from .bands import cut_into_bands
+from .fold import fold_scales_and_shifts
+from .fuse import fuse_epilogues, fuse_formulas, fuse_separable
+from .lanes import add_lanes
+from .pack import pack_weights
+from .simplify import simplify
+
+Pass = Callable[[Graph, Target], Graph]
+
+# These need the weights as the client has them, so they run once, when a model is loaded.
+AT_LOAD: list[Pass] = [simplify, fold_scales_and_shifts, pack_weights]
+# These run for each shape of input, on all of a chain's layers together.
+FOR_A_SHAPE: list[Pass] = [
+    add_lanes,
+    choose_algorithms,
+    fold_scales_and_shifts,
+    fuse_epilogues,
+    fuse_separable,
+    fuse_formulas,
+    cut_into_bands,
+]
+# The tests add one that verifies the graph.
+observers: list[Callable[[Pass, Graph], None]] = []
+
+
+def run_passes(passes: Sequence[Pass], graph: Graph, target: Target) -> Graph:
+    for each in passes:
+        target.meter.spend(0)
+        graph = each(graph, target)
+        for observe in observers:
+            observe(each, graph)
+    return graph

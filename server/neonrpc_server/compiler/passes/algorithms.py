@@ -1,0 +1,133 @@
+"""Chooses Winograd's algorithm where it is quicker, and nothing that follows magnifies its error.
+
+That error is a share of a tile's largest value. So a dark pixel beside a bright one has few right
+digits, and may come out below zero.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from neonrpc._contract.operators import Convolve, Movement, Softmax
+from neonrpc._contract.tensors import FLOAT32, Shape
+
+from ..graph import ABSENT, Builder, Graph, Node, Value
+from ..operators import Cell, Conv, Formula, Product, WinogradTransform
+from ..target import Target
+from .fold import is_mild_scale
+
+_PANEL = 16
+# These have no bound on their slope.
+_STEEP = {"sqrt", "log", "pow", "thresholded_relu"}
+# These keep a small input's error, while the size of a large one is lost or swamps all others.
+_SQUASHING = {
+    "exp",
+    "sin",
+    "cos",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "softsign",
+    "scaled_tanh",
+    "hard_sigmoid",
+}
+
+
+def may_use_winograd(rule: Convolve, weight: Shape) -> bool:
+    return weight[2:] == (3, 3) and rule.stride == rule.dilation == (1, 1) and rule.groups == 1
+
+
+def choose_algorithms(graph: Graph, target: Target) -> Graph:
+    tiles = {node.outputs[0]: _quickest_tile(node) for node in graph.nodes if _is_open(node)}
+    magnified = _magnified(graph) if any(tiles.values()) else set()
+    builder = Builder(target)
+    for node in graph.nodes:
+        if type(node.operator) is Conv:
+            (y,), builder.origin = node.outputs, node.origin
+            tile = node.operator.tile or (0 if y in magnified else tiles.get(y, 0))
+            transformed = builder.add(WinogradTransform(tile), node.inputs[1]) if tile else ABSENT
+            conv = Conv(node.operator.rule, node.operator.activation, tile)
+            node = Node(conv, (*node.inputs[:4], transformed), node.outputs, node.origin)
+        builder.nodes.append(node)
+    return replace(graph, nodes=builder.nodes)
+
+
+def _is_open(node: Node) -> bool:
+    if type(node.operator) is not Conv or node.operator.tile is not None:
+        return False
+    weight = node.inputs[1]
+    is_plain = weight.type.layout == "filter" and weight.dtype == FLOAT32
+    is_image = len(node.outputs[0].shape) == 4
+    return is_plain and is_image and may_use_winograd(node.operator.rule, weight.shape)
+
+
+def _quickest_tile(node: Node) -> int:
+    """By the shapes alone, so that every machine gives the same bits."""
+    (outputs, inputs), (height, width) = node.inputs[1].shape[:2], node.outputs[0].shape[2:]
+    wide_in, wide_out = (_PANEL * math.ceil(count / _PANEL) for count in (inputs, outputs))
+
+    def cost(tile: int) -> float:  # roughly, in multiply-adds
+        if not tile:
+            return (height * width + 4) * 9 * inputs * (wide_out + 4)
+        tiles = math.ceil(height / tile) * math.ceil(width / tile)
+        products = (tiles + 4) * inputs * wide_out
+        return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (wide_in + wide_out))
+
+    # Wide layers come with small images, on which reading larger tiles' weights does not pay.
+    pairs = inputs * outputs
+    return min([0, *([4, 6] if pairs <= 96**2 else [4] if pairs <= 384**2 else [2])], key=cost)
+
+
+def _functions(node: Node) -> set[str]:
+    if type(node.operator) is Formula:
+        return {term.kind for term in node.operator.terms if term}
+    return {node.operator.activation.kind} if type(node.operator) in (Conv, Product) else set()
+
+
+def _is_mild(factor: Value, function: str) -> bool:
+    return factor.range is not None and is_mild_scale(factor.range, function)
+
+
+def _magnified(graph: Graph) -> set[Value]:
+    """The values whose error may grow beyond its share of the largest."""
+    steep: list[Value] = []
+    squashed: list[Value] = []
+    gains: set[Value] = set()  # quotients and powers, which may be vast just where data is dark
+    gated: set[Value] = (
+        set()
+    )  # multiplied by data, as x is in x * sigmoid(x), so they keep their size
+    for node in graph.nodes:
+        operator, inputs, functions = node.operator, node.inputs, _functions(node)
+        divides = "div" in functions and not (operator.function and _is_mild(inputs[1], "div"))
+        multiplies = not functions.isdisjoint(("mul", "fma"))
+        has_gain = not gains.isdisjoint(inputs) or (
+            multiplies and not all(_is_mild(value, "mul") for value in inputs if value.is_constant)
+        )
+        if divides or functions & _STEEP or (multiplies and has_gain):
+            steep += node.outputs
+        if functions & _SQUASHING or type(operator) in (Softmax, Cell):
+            squashed += node.outputs if type(operator) in (Conv, Product) else inputs
+        if divides or "pow" in functions or (has_gain and isinstance(operator, Formula | Movement)):
+            gains.update(node.outputs)
+        if multiplies and not any(value.is_constant for value in inputs[:2]):
+            gated.update(inputs[:2])
+
+    def is_passed_on(node: Node) -> bool:
+        return type(node.operator) not in (Conv, Product, Cell) and node.outputs[0] not in gated
+
+    return _upstream(graph, steep, lambda node: True) | (
+        _upstream(graph, squashed, is_passed_on) - gated
+    )
+
+
+def _upstream(graph: Graph, ends: Iterable[Value], passes: Callable[[Node], bool]) -> set[Value]:
+    """`ends`, and all that reaches them through nodes that pass, at this step or an earlier one."""
+    sources = {v: node.inputs for node in graph.nodes if passes(node) for v in node.outputs}
+    for back in range(1, graph.states + 1):
+        sources[graph.inputs[-back]] = (graph.outputs[-back],)
+    found, waiting = set(), list(ends)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += sources.get(value, ())
+    return found

@@ -1,0 +1,198 @@
+"""A resident model: its constants, and a program for each of the last few shapes of input."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from neonrpc._contract import layers
+from neonrpc._contract.contents import Reference, digest_of, tensors_in
+from neonrpc._contract.errors import InvalidArgument, ModelMissing
+from neonrpc._contract.requests import Feed, Run
+from neonrpc._contract.tensors import FLOAT32, Array, Shape, TensorType, wrong_shape
+
+from ..backend import native
+from ..compiler.constants import Constant, ConstantCache
+from ..compiler.emit import Program, compile_graph, store_constants
+from ..compiler.front_end.builder import FrontEnd
+from ..compiler.front_end.chain import Chain, Facts
+from ..compiler.graph import INPUT_BYTES, NODE_BYTES
+from ..compiler.target import Meter, Payer, Target, without_collections
+from ..limits import Limits
+from .plan import Plan, signature, types_of
+from .state import check_state
+
+_KEPT_PROGRAMS, _KEPT_PLANS = 8, 32
+_LEAST_BYTES = 16 << 10  # so that even a model without weights has a size
+_CONSTANT_BYTES = 512  # of the objects around each
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all of an engine's models use."""
+
+    threads: int
+    limits: Limits
+    constants: ConstantCache = field(default_factory=ConstantCache)
+    arenas: native.ArenaPool = field(default_factory=native.ArenaPool)
+
+
+class Footprint(NamedTuple):
+    own_bytes: int
+    constants: frozenset[Constant]  # that other models may have too
+    total_bytes: int
+
+
+def data_bytes(value: object) -> int:
+    """Of the tensors that it holds, and does not just refer to."""
+    sent = {id(tensor): tensor for _, tensor in tensors_in(value) if type(tensor) is not Reference}
+    return sum(tensor.nbytes for tensor in sent.values())
+
+
+def _with_data(shared: Shared, description: layers.Model) -> dict[str, Array]:
+    """Its tensors by digest, each with its data if that came."""
+    tensors: dict[str, Array] = {}
+    for name, tensor in tensors_in(description):
+        shared.limits.check_tensor(name, tensor.nbytes)
+        other = tensors.setdefault(digest_of(tensor), tensor)
+        if (other.dtype, other.shape) != (tensor.dtype, tensor.shape):
+            raise InvalidArgument(f"{name} has the digest of a tensor of another type or shape")
+        if type(other) is Reference:
+            tensors[other.digest] = tensor
+    return tensors
+
+
+def output_shape(shared: Shared, description: layers.Model, shape: Shape, payer: Payer) -> Shape:
+    """It needs none of the weights' data."""
+    target = Target(Meter(payer, shared.limits, data_bytes(description)))
+    chain = Chain(FrontEnd(target, ConstantCache()), replace(description, lanes=0))
+    return chain.graph(target, [TensorType(FLOAT32, shape)])[0].outputs[0].shape
+
+
+class Model:
+    @without_collections()
+    def __init__(
+        self, shared: Shared, description: layers.Model, payer: Payer, standing: int
+    ) -> None:
+        """Raises ModelMissing for the weights that it needs and lacks. It keeps no others' data."""
+        self._shared, self._precision = shared, description.precision
+        tensors = _with_data(shared, description)
+        self._weights = [shared.constants.weight(tensor) for tensor in tensors.values()]
+        if unknown := [d for d, weight in zip(tensors, self._weights, strict=True) if not weight]:
+            raise ModelMissing(*unknown)
+        target = Target(
+            Meter(payer, shared.limits, standing),
+            shared.threads,
+            self._precision,
+            description.lanes,
+        )
+        builder = FrontEnd(target, shared.constants, tensors)
+        self.chain = chain = Chain(builder, description)
+        store_constants(chain.constants, builder.nodes, target, shared.constants)
+        self.kind = "sequential" if chain.names[1:] else chain.names[0]
+        # A stream takes many steps in one pass through the layers, unless a graph fixes the shapes.
+        self._steps_by_frame = bool(chain.graphs) or not chain.recurrent
+        self.plans: dict[Hashable, Plan] = {}
+        self.programs: dict[Hashable, tuple[Program, Facts]] = {}
+        self._lock = threading.Lock()
+        nodes = [node for layer in chain.graphs for node in layer.graph.nodes]
+        self._graph_bytes = sum([NODE_BYTES + INPUT_BYTES * len(node.inputs) for node in nodes])
+        self._recount()
+        self.least_bytes = self.footprint.total_bytes
+        if chain.graphs == chain.layers[:1] == chain.layers:  # its one shape is known already
+            self._compile(
+                tuple([TensorType(FLOAT32, port.shape) for port in chain.graphs[0].inputs]),
+                0,
+                target,
+            )
+
+    def forget_other_shapes(self) -> bool:
+        """If it has programs for several, it drops them all, and says so."""
+        with self._lock:
+            if len(self.programs) < 2:
+                return False
+            self.programs.clear()
+            self._recount()
+            return True
+
+    def _recount(self) -> None:
+        self.plans.clear()
+        programs = [program for program, _ in self.programs.values()]
+        constants = frozenset(value.source for value in self.chain.constants if value.source)
+        constants = constants.union(*(program.constants for program in programs))
+        own = self._graph_bytes + _CONSTANT_BYTES * len(constants)
+        own = max(own + sum(each.step_bytes + each.table_bytes for each in programs), _LEAST_BYTES)
+        self.footprint = Footprint(own, constants, own + sum(each.nbytes for each in constants))
+
+    def plan(self, request: Run | Feed, payer: Payer) -> Plan:
+        return self.plans.get(signature(request)) or self._new_plan(request, payer)
+
+    def _new_plan(self, request: Run | Feed, payer: Payer) -> Plan:
+        shared, chain, frames = self._shared, self.chain, None
+        shared.limits.check_tensors(request)
+        types, has_time = types_of((request.x, *request.more_inputs)), bool(chain.recurrent)
+        lengths = len(request.lengths) if type(request) is Run else 0
+        if type(request) is Feed and self._steps_by_frame:
+            frames, types = _frames(types, has_time)
+        if chain.lanes:
+            types, lengths = _one_lane(types, chain.lanes, int(has_time)), min(lengths, 1)
+        program, facts = self.programs.get((types, lengths)) or self._compile(
+            types,
+            lengths,
+            Target(
+                Meter(payer, shared.limits, self.least_bytes),
+                shared.threads,
+                self._precision,
+                chain.lanes,
+            ),
+        )
+        if type(request) is Run:
+            check_state(request.state, facts.states, request.x.shape)
+        elif has_time and facts.unstreamable:
+            raise InvalidArgument(
+                f"{facts.unstreamable} works across the time axis, so it cannot stream"
+            )
+        for index, output in enumerate(program.outputs, program.states - len(program.outputs)):
+            if index < 0 or type(request) is Run:  # a stream's state does not travel
+                shared.limits.check_tensor(
+                    "the result", output.nbytes * (1 if frames is None else frames)
+                )
+        plan = Plan(program, facts, shared.arenas, frames, has_time)
+        shared.limits.check_memory(plan.need + self.least_bytes)
+        with self._lock:
+            if len(self.plans) >= _KEPT_PLANS:
+                self.plans.clear()
+            if (types, lengths) in self.programs:  # so that every plan's program is counted
+                self.plans[signature(request)] = plan
+        return plan
+
+    @without_collections()
+    def _compile(
+        self, types: tuple[TensorType, ...], lengths: int, target: Target
+    ) -> tuple[Program, Facts]:
+        graph, facts = self.chain.graph(target, types, lengths)
+        program = compile_graph(graph, target, self._shared.constants)
+        target.meter.spend(program.table_bytes)
+        with self._lock:
+            self.programs[types, lengths] = program, facts
+            if len(self.programs) > _KEPT_PROGRAMS:
+                del self.programs[next(iter(self.programs))]
+            self._recount()
+        return program, facts
+
+
+def _frames(types: Sequence[TensorType], has_time: bool) -> tuple[int, tuple[TensorType, ...]]:
+    """Their number, and the types of one."""
+    counts = {each.shape[:1] for each in types}
+    if len(counts) > 1 or counts == {()}:
+        shapes = ", ".join(str(each.shape) for each in types)
+        raise InvalidArgument(f"the frames have shapes {shapes}; expected one leading axis of time")
+    time = (1,) if has_time else ()
+    return types[0].shape[0], tuple([each._replace(shape=time + each.shape[1:]) for each in types])
+
+
+def _one_lane(types: Sequence[TensorType], lanes: int, axis: int) -> tuple[TensorType, ...]:
+    for _, shape, _ in types:
+        if shape[axis : axis + 1] != (lanes,):
+            raise wrong_shape("a frame", shape[axis:], f"a leading axis of {lanes} lanes")
+    return tuple([t._replace(shape=t.shape[:axis] + t.shape[axis + 1 :]) for t in types])

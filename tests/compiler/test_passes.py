@@ -1,0 +1,240 @@
+"""Each pass, by the graph that it gives."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import neonrpc
+from graphs import after, conv, kinds, matmul, of_chain, running, target
+from neonrpc._contract import operators
+from neonrpc._contract.operators import Activation
+from neonrpc_server.compiler.graph import Value
+from neonrpc_server.compiler.passes import (
+    add_lanes,
+    choose_algorithms,
+    fold_scales_and_shifts,
+    fuse_epilogues,
+    fuse_formulas,
+    fuse_separable,
+    pack_weights,
+    simplify,
+)
+from neonrpc_server.compiler.passes.layouts import assign_layouts
+
+IMAGE = (1, 32, 24, 24)
+
+
+def test_a_graph_is_printed(random):
+    def write(b, x):
+        return b.apply("relu", b.apply("add", matmul(b, x, random(4, 3)), random(2, 3)))
+
+    assert str(after(fuse_epilogues, write, (2, 4))).splitlines() == [
+        "graph(%0: float32[2, 4])",
+        "  %1: float32[4, 3] panels = Pack[layout=panels](constant float32[4, 3])  # 0",
+        "  %2: float32[2, 3] = Product[activation=relu](%0, %1, _, constant float32[2, 3])  # 0",
+        "  return %2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda nodes: nodes[::-1], "unmade"),
+        (lambda nodes: [*nodes, nodes[0]], "made twice"),
+        (lambda nodes: nodes[:1], "an output is unmade"),
+        (
+            lambda n: [n[0]._replace(outputs=(Value(n[0].outputs[0].type._replace(shape=(3,))),))],
+            "expected",
+        ),
+    ],
+)
+def test_a_broken_graph_fails_its_verification(spoil, message):
+    graph = after(simplify, lambda b, x: b.apply("exp", b.apply("neg", x)), (2,))
+    with pytest.raises(AssertionError, match=message):
+        replace(graph, nodes=spoil(graph.nodes)).verify()
+
+
+def test_weights_are_put_last(random):
+    graph = after(simplify, lambda b, x: matmul(b, random(5, 3), x), (3, 7))
+    assert kinds(graph) == ["Transpose", "Product", "Transpose"]
+    assert running(graph, "Product")[0].inputs[1].shape == (3, 5)
+
+
+@pytest.mark.parametrize(("corner", "taps"), [(1, (1, 3)), (np.inf, (3, 3))])
+def test_taps_that_stay_in_the_padding_go_if_they_are_finite(random, corner, taps):
+    weight = random(4, 2, 3, 3)
+    weight[0, 0, 0, 0] = corner
+    (node,) = running(after(simplify, lambda b, x: conv(b, x, weight), (1, 2, 1, 9)))
+    assert node.inputs[1].shape[2:] == taps
+
+
+def scaled_product(weight, scale, function="mul"):
+    return lambda b, x: b.apply(
+        "sub", b.apply(function, matmul(b, x, weight), np.float32(scale)[...]), 0.5
+    )
+
+
+@pytest.mark.parametrize("function", ["mul", "div"])
+def test_a_scale_and_a_shift_are_folded(random, function):
+    write = scaled_product(random(128, 128), 1 + abs(random(128)), function)
+    assert kinds(after(fold_scales_and_shifts, write, (2, 128))) == ["Product"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "options"),
+    [(1e-35, {}), (1e30, {}), (np.inf, {}), (np.nan, {}), (0.5, {"precision": "float16"})],
+)
+def test_a_scale_that_could_spoil_the_weights_is_not_folded(random, scale, options):
+    write = scaled_product(random(128, 128), [scale])
+    assert kinds(after(fold_scales_and_shifts, write, (2, 128), **options)) == [
+        "Product",
+        "Formula",
+        "Formula",
+    ]
+
+
+def test_a_weight_with_two_uses_is_not_scaled(random):
+    weight = random(8, 8)
+
+    def write(b, x):
+        return matmul(b, b.apply("mul", matmul(b, x, weight), 2.0), weight)
+
+    assert kinds(after(fold_scales_and_shifts, write, (2, 8))) == ["Product", "Formula", "Product"]
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
+def test_weights_get_their_type_and_layout(random, precision):
+    def write(b, x):
+        y = conv(b, conv(b, x, random(64, 1, 3, 3), groups=64), random(64, 64, 3, 3))
+        y = b.reshape(conv(b, y, random(64, 64, 3, 3), stride=2), (1, 1024))
+        return matmul(b, matmul(b, y, random(1024, 32)), random(32, 10))
+
+    nodes = running(after(pack_weights, write, (1, 64, 8, 8), precision=precision))
+    weights = [node.inputs[1].type for node in nodes if node.inputs[1:]]
+    assert [(each.layout, each.dtype) for each in weights] == [
+        ("depthwise", "float32"),
+        ("filter", "float32"),
+        ("filter", precision),
+        ("panels", precision),
+        ("panels", "float32"),
+    ]
+
+
+def test_lanes_merge_into_the_batch_and_share_the_weights(random):
+    def write(b, x):
+        return b.emit(operators.Softmax(1), b.apply("relu", conv(b, x, random(4, 2, 3, 3))))
+
+    graph = after(add_lanes, write, (2, 2, 5, 5), lanes=3)
+    (convolution,), (softmax,) = running(graph, "Conv"), running(graph, "Softmax")
+    assert (graph.inputs[0].shape, graph.outputs[0].shape) == ((3, 2, 2, 5, 5), (3, 2, 4, 5, 5))
+    assert [each.shape for each in convolution.inputs[:2]] == [(6, 2, 5, 5), (4, 2, 3, 3)]
+    assert softmax.operator.axis == 2
+
+
+def pooled(b, x):
+    return b.emit(operators.Pool(True, (3, 3), (1, 1), (1, 1), (1, 1, 1, 1)), x)
+
+
+@pytest.mark.parametrize(
+    ("follow", "has_tile"),
+    [
+        (lambda b, x, y: b.apply("relu", b.apply("add", x, y)), True),
+        (lambda b, x, y: b.apply("div", y, 3.0), True),
+        (lambda b, x, y: b.apply("mul", y, b.apply("sigmoid", y)), True),
+        (lambda b, x, y: (y, b.apply("sqrt", x)), True),
+        (lambda b, x, y: b.apply("sqrt", b.apply("add", y, 1e-5)), False),
+        (lambda b, x, y: b.apply("log", pooled(b, b.apply("relu", y))), False),
+        (lambda b, x, y: b.apply("pow", y, 0.75), False),
+        (lambda b, x, y: b.apply("div", x, y), False),
+        (lambda b, x, y: b.apply("div", y, pooled(b, x)), False),
+        (lambda b, x, y: b.apply("mul", y, b.apply("div", 1.0, pooled(b, x))), False),
+        (lambda b, x, y: b.apply("sqrt", matmul(b, y, np.ones((24, 2), np.float32))), False),
+        (lambda b, x, y: b.apply("tanh", b.apply("neg", y)), False),
+        (lambda b, x, y: b.emit(operators.Softmax(1), y), False),
+    ],
+)
+def test_winograd_is_chosen_unless_its_error_could_be_magnified(random, follow, has_tile):
+    graph = after(
+        choose_algorithms, lambda b, x: follow(b, x, conv(b, x, random(32, 32, 3, 3))), IMAGE
+    )
+    (node,) = running(graph, "Conv")
+    assert bool(node.operator.tile) == bool(node.inputs[4]) == has_tile
+
+
+def test_a_residual_and_an_activation_join_the_later_product(random):
+    def write(b, x):
+        return b.apply(
+            "relu", b.apply("add", matmul(b, x, random(4, 4)), matmul(b, x, random(4, 4)))
+        )
+
+    first, second = running(after(fuse_epilogues, write, (2, 4)))
+    assert (first.operator.activation.kind, second.operator.activation.kind) == ("identity", "relu")
+    assert second.inputs[3] is first.outputs[0]
+
+
+def test_a_value_that_is_read_twice_is_not_fused_away(random):
+    def write(b, x):
+        return (y := matmul(b, x, random(4, 4))), b.apply("relu", y)
+
+    assert kinds(after(fuse_formulas, write, (2, 4))) == ["Product", "Formula"]
+
+
+@pytest.mark.parametrize(("outputs", "expected"), [(8, ["Separable"]), (16, ["Conv", "Conv"])])
+def test_a_depthwise_convolution_joins_the_pointwise_one(random, outputs, expected):
+    def write(b, x):
+        y = b.apply("relu", conv(b, x, random(outputs, 1, 3, 3), groups=8))
+        return conv(b, y, random(5, outputs, 1, 1))
+
+    assert kinds(after(fuse_separable, write, (1, 8, 6, 6))) == expected
+
+
+def test_elementwise_nodes_become_one_formula():
+    def write(b, x, y):
+        return b.apply("sub", b.apply("exp", x), b.apply("mul", y, x))
+
+    graph = after(fuse_formulas, write, (3, 4), (3, 4))
+    (node,), (x, y) = running(graph), graph.inputs
+    exp, mul, sub = map(Activation, ("exp", "mul", "sub"))
+    assert (node.operator.terms, node.inputs) == ((None, exp, None, None, mul, sub), (x, y, x))
+
+
+def test_fusion_crosses_the_layers_of_a_chain(random):
+    chain = neonrpc.Sequential(
+        neonrpc.Conv2d(random(8, 1, 3, 3), groups=8),
+        neonrpc.Expression("relu(x + b)", b=random(8, 1, 1)),
+        neonrpc.Conv2d(random(4, 8, 1, 1)),
+        neonrpc.Expression("tanh(x)"),
+        neonrpc.Expression("2 * x"),
+        neonrpc.Expression("x - 1"),
+    )
+    assert kinds(of_chain(chain, (1, 8, 9, 9))) == ["Separable", "Formula"]
+
+
+def test_a_later_layer_can_rule_winograd_out(random):
+    first = neonrpc.Conv2d(random(32, 32, 3, 3), padding=1)
+    for text, has_tile in (("relu(x)", True), ("sqrt(x + 1)", False)):
+        (node,) = running(
+            of_chain(neonrpc.Sequential(first, neonrpc.Expression(text)), IMAGE), "Conv"
+        )
+        assert bool(node.operator.tile) == has_tile
+
+
+def test_layouts_make_movement_free_and_have_steps_write_into_a_concat(random):
+    chain = neonrpc.Sequential(
+        neonrpc.Transpose((0, 3, 1, 2)),
+        neonrpc.Crop(4),
+        neonrpc.Conv2d(random(8, 8, 3, 3)),
+        neonrpc.Transpose((0, 2, 3, 1)),
+    )
+    schedule = assign_layouts(of_chain(chain, (1, 6, 6, 8)), target())
+    assert [step.kernel.make.__name__ for step in schedule.steps] == ["direct_conv_step"]
+    assert str(schedule).startswith("b1+0: float32[1, 8, 2, 2]/[0, 1, 16, 8] = direct_conv[")
+
+    graph = after(
+        fuse_formulas,
+        lambda b, x: b.concat([b.apply("exp", x), x, b.apply("neg", x), x], 0),
+        (2, 3),
+    )
+    steps = assign_layouts(graph, target()).steps
+    assert [step.kernel.make.__name__ for step in steps] == ["formula_step"] * 2 + ["copy_step"]

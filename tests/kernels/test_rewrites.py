@@ -1,0 +1,179 @@
+"""Each rewrite, on and off, with constants that are tiny, huge, zero and infinite."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import neonrpc
+from arrays import assert_close
+from graphs import conv, layer, matmul
+from neonrpc._contract import operators
+from neonrpc._graph.builder import GraphBuilder
+from neonrpc._verify import reference
+from neonrpc._verify.random_graphs import WrittenGraph
+from neonrpc_server.backend import native
+from neonrpc_server.compiler import passes
+from neonrpc_server.compiler.passes import algorithms
+
+SIZES = [1, 1, 1, 0.25, 300, 2**-15, 1e-20, 1e-36, 1e-42, 3e7, 1e20, 1e36, 0, np.inf]
+# Each with its error, as a share of the largest result. The fusions change no bit.
+REWRITES = {
+    "simplify": 0,
+    "fold_scales_and_shifts": 2e-5,
+    "choose_algorithms": 5e-5,
+    "fuse_epilogues": 0,
+    "fuse_separable": 0,
+    "fuse_formulas": 0,
+}
+
+
+def constant(random, *shape, sizes=SIZES):
+    """All of one size, or but for a few."""
+    with np.errstate(all="ignore"):
+        array = random(*shape) * np.float32(random.pick(*sizes))
+    if array.size > 1 and random.pick(True, False, False):
+        array.flat[:: array.size // 2] = random.pick(*sizes)
+    return np.asarray(array)
+
+
+def any_graph(random, kind, b, x):
+    # Terms that overflow before their sum does give any sign, in any order of summing.
+    weight = partial(constant, random, sizes=[1, 1, 0.01, 1e-20, 1e-36, 0, 1e4])
+    channels = (128, 1, 1)
+    if kind == "matmul":
+        y, channels = matmul(b, x, weight(128, 128)), (128,)
+    elif kind == "separable":
+        y = conv(b, conv(b, x, weight(128, 1, 3, 3), groups=128), weight(128, 128, 1, 1))
+    else:
+        y = conv(b, x, weight(x.shape[1], x.shape[1], 3, 3), constant(random, x.shape[1]))
+        channels = (x.shape[1], 1, 1)
+    for _ in range(0 if kind == "row" else random.between(1, 3)):
+        function = random.pick("mul", "mul", "div", "add", "sub")
+        other = constant(random, *random.pick(channels, channels, ()))
+        y = b.apply(function, y, x if function == "add" and random.pick(True, False) else other)
+    return b.apply(random.pick("relu", "neg"), y)
+
+
+SHAPES = {
+    "matmul": (3, 128),
+    "separable": (1, 128, 3, 4),
+    "row": (1, 128, 1, 4),
+    "tiles": (1, 16, 24, 24),
+}
+
+
+def without(monkeypatch, name):
+    if name == "choose_algorithms":
+        monkeypatch.setattr(algorithms, "_quickest_tile", lambda node: 0)
+        return
+    for module, attribute in (("front_end.graphs", "AT_LOAD"), ("emit", "FOR_A_SHAPE")):
+        kept = [each for each in getattr(passes, attribute) if each.__name__ != name]
+        monkeypatch.setattr(f"neonrpc_server.compiler.{module}.{attribute}", kept)
+
+
+def outcome(graph, precision, x):
+    try:
+        model = neonrpc.local(1).load(graph, precision=precision)
+    except neonrpc.InvalidArgument:  # a weight beyond float16
+        return None, None
+    (resident,) = model._residents.only.model.programs.values()
+    return model(x), (len(resident[0].origins), sorted(each.key for each in resident[0].constants))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
+@pytest.mark.parametrize("name", REWRITES)
+def test_a_rewrite_holds_for_all_values(random, monkeypatch, name, precision):
+    only = {"simplify": ["row"], "choose_algorithms": ["tiles"], "fuse_separable": ["separable"]}
+    rewritten, count = 0, 24 if name in only else 60
+    for _ in range(count):
+        kind = random.pick(*only.get(name, ["matmul", "matmul", "separable"]))
+        graph, x = layer(partial(any_graph, random, kind), SHAPES[kind]), random(*SHAPES[kind])
+        x *= np.float32(random.pick(1, 1, 1e-6, 1e6))
+        on, program = outcome(graph, precision, x)
+        with monkeypatch.context() as patch:
+            without(patch, name)
+            off, plain_program = outcome(graph, precision, x)
+            exact, _ = outcome(graph, "float32", x)
+        assert (on is None) == (off is None)
+        if on is None:
+            continue
+        rewritten += program != plain_program
+        finite, share = np.isfinite(off), REWRITES[name]
+        np.testing.assert_array_equal(on[~finite], off[~finite])
+        on, off, exact = (each[finite].astype(float) for each in (on, off, exact))
+        bound = share * np.abs(off).max(initial=1e-37)
+        if precision == "int8" and not name.startswith("fuse"):
+            # Other weights may round otherwise, but must be no further from float32's result.
+            bound += 2 * np.abs(off - exact).max(initial=0)
+        np.testing.assert_allclose(on, off, rtol=0, atol=bound)
+    assert rewritten >= count // 8
+
+
+@pytest.mark.parametrize("function", ["mul", "div"])
+def test_a_small_scale_leaves_float16_its_three_digits(device, random, function):
+    weight, x, factor = (
+        random(256, 256, scale=1 / 16),
+        random(4, 256),
+        2.0 ** (-15 if function == "mul" else 15),
+    )
+    graph = layer(lambda b, x: b.apply(function, matmul(b, x, weight), factor), x.shape)
+    got = device.load(graph, precision="float16")(x)
+    assert reference.relative_error(got, x.astype(float) @ weight / 32768) < 1e-3
+
+
+def bright_with_a_black_patch(random):
+    x = random.bytes(1, 16, 56, 56).astype(np.float32)
+    x[..., 13:30, 9:41] = 0
+    return x, np.full((16, 16, 3, 3), 1 / 144, np.float32)
+
+
+@pytest.mark.parametrize(
+    "text", ["sqrt(y + 1e-5)", "log(y + 1e-5)", "(y + 1e-5)**0.75", "1 / (y + 1e-5)", "exp(-y)"]
+)
+def test_a_dark_pixel_beside_a_bright_one_keeps_its_digits(device, random, text):
+    x, weight = bright_with_a_black_patch(random)
+    chain = neonrpc.Sequential(
+        neonrpc.Expression("x * x"),
+        neonrpc.Conv2d(weight, padding=1),
+        neonrpc.Expression(text.replace("y", "x")),
+    )
+    exact = reference.conv2d(x * x, weight, 0, (1, 1), 1).astype(np.float32)
+    assert_close(device.load(chain)(x), device.evaluate(text, y=exact), 1e-4)
+
+
+def test_a_root_at_the_next_step_rules_winograd_out_too(device, random):
+    (x, weight), b = bright_with_a_black_patch(random), GraphBuilder()
+    fed, state = b.new(x.shape), b.new(x.shape)
+    states = {"energy": (state, conv(b, b.apply("mul", fed, fed), weight), None)}
+    graph = WrittenGraph(b.finish({"x": fed}, states, {"y": b.apply("sqrt", state)}))
+    got = device.load(graph).stream().feed([x, x])[1]
+    assert_close(got, np.sqrt(reference.conv2d(x * x, weight, 0, (1, 1), 1)), 1e-4)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_padding_times_an_infinite_weight_is_nan_in_every_kernel(device, groups):
+    weight, x = np.ones((4, 4 // groups, 3, 3), np.float32), np.ones((1, 4, 1, 3), np.float32)
+    weight[2, 0, 0, 0] = np.inf
+    got = device.load(layer(lambda b, x: conv(b, x, weight, groups=groups), x.shape))(x)
+    assert np.isnan(got).all((0, 2, 3)).tolist() == [False, False, True, False]
+
+
+def test_a_convolution_of_one_column_may_be_mostly_padding(device, random):
+    x, weight = random(1, 4, 1), random(1, 4, 1, 16)
+    rule = operators.Convolve((1, 1), (1, 1), (0, 15, 0, 15), 1)
+    got = device.load(layer(lambda b, x: b.emit(rule, x, weight), x.shape))(x)
+    assert_close(got[0, 0], (x[0, :, 0] @ weight[0, :, 0])[::-1])
+
+
+def test_magnitudes(random):
+    for count in (1, 3, 16, 67):
+        for odd in (1e-44, -3e38, 0.0, -0.0, np.inf, np.nan):
+            values = random(count)
+            values[random.between(0, count - 1)] = odd
+            sizes = np.nan_to_num(abs(values), nan=np.inf, posinf=np.inf)
+            assert native.magnitudes(values) == (
+                sizes[sizes > 0].min(initial=np.inf),
+                sizes.max(),
+                odd == 0,
+            )
