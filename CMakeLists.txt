@@ -47,6 +47,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(native/kernels/gemm.cpp native/kernels/gemm_bytes.cpp
     native/kernels/conv2d/depthwise.cpp native/kernels/conv2d/planar.cpp
     native/kernels/conv2d/planar_depthwise.cpp PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+  # These are plain loops, which Clang turns into vector code without being asked.
+  file(GLOB TYPED native/kernels/typed/*.cpp)
+  set_source_files_properties(${TYPED} PROPERTIES COMPILE_OPTIONS
+    "-ftree-vectorize;-fvect-cost-model=dynamic;-fno-trapping-math;--param=vect-epilogues-nomask=0")
 endif()
 
 # What no instruction set changes is compiled once, and pybind11 is parsed once.

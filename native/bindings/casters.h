@@ -24,7 +24,7 @@ Enum named(std::string_view name, std::initializer_list<std::string_view> names)
 
 inline Type type_of(const py::dtype& dtype) {
   const char code[] = {dtype.kind(), char('0' + dtype.itemsize())};
-  return named<Type>({code, 2}, {"f4", "f2", "i1", "u1", "i4"});
+  return named<Type>({code, 2}, {"f4", "f2", "i1", "u1", "i4", "i8", "b1"});
 }
 
 inline Precision precision_of(const py::dtype& dtype) {
@@ -138,6 +138,11 @@ NEONRPC_CAST_RECORD(Pooling, neonrpc::Windows, bool, neonrpc::Pooling::Counted,
 NEONRPC_CAST_RECORD(WinogradWeights, size_t, size_t, size_t, bool, size_t, size_t);
 NEONRPC_CAST_RECORD(Axis, size_t, size_t, double);
 NEONRPC_CAST_RECORD(Resize, size_t, size_t, neonrpc::Axis, neonrpc::Axis, neonrpc::ResizeRules);
+NEONRPC_CAST_RECORD(Lines, size_t, size_t, size_t);
+NEONRPC_CAST_RECORD(Indexing, size_t, bool, bool, neonrpc::Shape, size_t, size_t, neonrpc::Type,
+                    neonrpc::Type);
+NEONRPC_CAST_RECORD(TopK, neonrpc::Lines, size_t, bool, neonrpc::Type);
+NEONRPC_CAST_RECORD(Suppression, size_t, size_t, size_t, size_t);
 NEONRPC_CAST_RECORD(Buffer, neonrpc::Type, size_t);
 NEONRPC_CAST_RECORD(Program::Place, size_t, size_t, neonrpc::Type);
 NEONRPC_CAST_RECORD(Frames, size_t, size_t, size_t);

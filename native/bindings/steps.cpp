@@ -8,7 +8,6 @@ void bind_steps(py::module_& module) {
       .def("scratch_bytes",
            [](const Step& step, size_t threads) { return step.scratch.total(threads); });
   module.def("copy_step", copy_step);
-  module.def("widen_step", widen_step);
   module.def("take_step", take_step);
   module.def("formula_step", formula_step);
   module.def("add_bias_step", add_bias_step);
@@ -17,6 +16,16 @@ void bind_steps(py::module_& module) {
     return reduce_step(named<Reduction>(kind, {"sum", "mean", "maximum", "minimum"}), outer, length,
                        inner);
   });
+  module.def("cast_step", cast_step);
+  module.def("exact_step", exact_step);
+  module.def("where_step", where_step);
+  module.def("typed_reduce_step", typed_reduce_step);
+  module.def("running_sum_step", running_sum_step);
+  module.def("lookup_step", lookup_step);
+  module.def("scatter_step", scatter_step);
+  module.def("top_k_step", top_k_step);
+  module.def("non_zero_step", non_zero_step);
+  module.def("suppress_step", suppress_step);
   module.def("packed_bytes", [](size_t depth, size_t columns, Precision precision) {
     return matrices({nullptr, depth, columns, true, precision}).bytes;
   });

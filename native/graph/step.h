@@ -10,6 +10,7 @@
 
 #include "kernels/gemm.h"
 #include "kernels/strides.h"
+#include "kernels/types.h"
 #include "runtime/context.h"
 #include "runtime/scratch.h"
 
@@ -20,14 +21,6 @@ namespace neonrpc {
 inline void require(bool condition, const char* what) {
   if (!condition) throw std::logic_error(what);
 }
-
-// The one fault of the user's that shows only in the data.
-struct BeyondRange : std::range_error {
-  using std::range_error::range_error;
-  size_t step = 0;  // its place in the program, by which the compiler names the node
-};
-
-enum class Type { kFloat32, kFloat16, kInt8, kUint8, kInt32 };
 
 // The addresses of a step's inputs, and then of its outputs.
 struct Operands {
@@ -47,10 +40,7 @@ struct Extent {
   bool optional = false;
 };
 
-inline Extent elements(Type type, size_t count) {
-  const bool is_byte = type == Type::kInt8 || type == Type::kUint8;
-  return {type, count * (is_byte ? 1 : type == Type::kFloat16 ? 2 : 4)};
-}
+inline Extent elements(Type type, size_t count) { return {type, count * size_of(type)}; }
 inline Extent floats(size_t count) { return elements(Type::kFloat32, count); }
 inline Extent optional(Extent extent, bool may_be_null = true) {
   return {extent.type, extent.bytes, may_be_null};

@@ -9,6 +9,7 @@
 #include "kernels/pool.h"
 #include "kernels/recurrent.h"
 #include "kernels/reduce.h"
+#include "kernels/typed.h"
 #include "kernels/winograd.h"
 
 namespace neonrpc {
@@ -16,10 +17,8 @@ namespace neonrpc {
 // each source, out. The sources are laid out alike, and each goes to its own offset.
 SharedStep copy_step(Type type, const Shape& shape, const Shape& from, const Shape& to,
                      const Shape& offsets);
-// uint8 x, out
-SharedStep widen_step(size_t count);
 // x, int32 indices, out
-SharedStep take_step(size_t outer, size_t length, size_t inner, size_t count);
+SharedStep take_step(Type type, size_t outer, size_t length, size_t inner, size_t count);
 
 // each operand, out
 SharedStep formula_step(const Shape& shape, const std::vector<Shape>& strides,
@@ -29,6 +28,24 @@ SharedStep add_bias_step(size_t rows, size_t width, size_t start, size_t end);
 // x, out
 SharedStep softmax_step(size_t outer, size_t length, size_t inner);
 SharedStep reduce_step(Reduction kind, size_t outer, size_t length, size_t inner);
+
+// each operand, out. These have the types that they are given.
+SharedStep cast_step(Type from, Type to, const Shape& shape, const std::vector<Shape>& strides);
+SharedStep exact_step(std::string_view function, Type type, const Shape& shape,
+                      const std::vector<Shape>& strides);
+SharedStep where_step(Type type, const Shape& shape, const std::vector<Shape>& strides);
+SharedStep typed_reduce_step(std::string_view function, Type type, Lines lines);
+SharedStep running_sum_step(Type type, Lines lines);
+// x, indices, out
+SharedStep lookup_step(const Indexing& how);
+// x, indices, updates, out
+SharedStep scatter_step(std::string_view reduction, const Indexing& how);
+// x, values, int64 indices
+SharedStep top_k_step(const TopK& top);
+// bools, int64 places, int64 counts
+SharedStep non_zero_step(size_t rows, size_t length);
+// boxes, scores, the most overlap, [the floor of scores], int64 kept
+SharedStep suppress_step(const Suppression& how);
 
 // matrices, packed. The shape is [matrices, depth, columns]. A weight that the precision cannot
 // hold throws BeyondRange.

@@ -3,7 +3,7 @@
 #include "kernels/gather.h"
 #include "kernels/transpose.h"
 #include "runtime/thread_pool.h"
-#include "simd/levels.h"
+#include "simd/simd.h"
 
 namespace neonrpc {
 namespace {
@@ -108,31 +108,32 @@ Copy<Element> prepare_copy(StridedAxes axes) {
 template Copy<float> prepare_copy(StridedAxes);
 template Copy<uint8_t> prepare_copy(StridedAxes);
 
-void take(const Context& context, const float* x, size_t outer, size_t length, size_t inner,
-          const int32_t* indices, size_t count, float* out) {
+template <class Element>
+void take(const Context& context, const Element* x, size_t outer, size_t length, size_t inner,
+          const int32_t* indices, size_t count, Element* out) {
   const auto source = [=](size_t j) { return std::min<size_t>(uint32_t(indices[j]), length - 1); };
   const size_t threads = threads_for(context, 8.0 * outer * count * inner);
   const size_t longest = (1 << 18) / (count * inner);
   parallel_ranges(context, threads, outer, longest, [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
-      const float* from = x + i * length * inner;
-      float* to = out + i * count * inner;
+      const Element* from = x + i * length * inner;
+      Element* to = out + i * count * inner;
       if (inner == 1) {
         for (size_t j = 0; j < count; ++j) to[j] = from[source(j)];
-      } else {
+      } else if constexpr (std::is_same_v<Element, float>) {
         for (size_t j = 0; j < count; ++j)
           copy_floats(from + source(j) * inner, inner, to + j * inner);
+      } else {
+        for (size_t j = 0; j < count; ++j)
+          std::copy_n(from + source(j) * inner, inner, to + j * inner);
       }
     }
   });
 }
 
-void to_floats(const Context& context, const uint8_t* from, size_t count, float* out) {
-  const size_t threads = threads_for(context, 4.0 * count);
-  parallel_ranges(context, threads, count, 1 << 20, [&](size_t i, size_t end) {
-    for (; i + kLanes <= end; i += kLanes) store(out + i, to_float(load_levels(from + i, kLanes)));
-    if (i < end) store_first(out + i, to_float(load_levels(from + i, end - i)), end - i);
-  });
-}
+template void take(const Context&, const float*, size_t, size_t, size_t, const int32_t*, size_t,
+                   float*);
+template void take(const Context&, const uint8_t*, size_t, size_t, size_t, const int32_t*, size_t,
+                   uint8_t*);
 
 }  // namespace neonrpc

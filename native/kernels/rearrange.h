@@ -17,9 +17,8 @@ template <class Element>
 Copy<Element> prepare_copy(StridedAxes axes);
 
 // out[i][j] = x[i][indices[j]], for x of [outer, length, inner]. An index is held within the axis.
-void take(const Context& context, const float* x, size_t outer, size_t length, size_t inner,
-          const int32_t* indices, size_t count, float* out);
-
-void to_floats(const Context& context, const uint8_t* from, size_t count, float* out);
+template <class Element>
+void take(const Context& context, const Element* x, size_t outer, size_t length, size_t inner,
+          const int32_t* indices, size_t count, Element* out);
 
 }  // namespace neonrpc

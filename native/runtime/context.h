@@ -15,6 +15,12 @@ struct Cancelled : std::runtime_error {
   Cancelled() : std::runtime_error("the call was cancelled or ran past its deadline") {}
 };
 
+// The user's faults that show only in the data.
+struct BeyondRange : std::range_error {
+  using std::range_error::range_error;
+  size_t step = 0;  // its place in the program, by which the compiler names the node
+};
+
 class Context {
  public:
   explicit Context(size_t threads, std::optional<double> seconds = {})

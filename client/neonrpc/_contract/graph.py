@@ -4,9 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from .errors import InvalidArgument, LimitExceeded
 from .operators import Operator
-from .tensors import FLOAT32, Array, Shape, TensorType, check_shape, expect_shape
+from .tensors import (
+    INT64,
+    Array,
+    Shape,
+    TensorType,
+    check_shape,
+    expect_type,
+    resolve_axis,
+    type_of,
+)
 
 T = TypeVar("T")
 MAX_NODES = 16384  # and as many constants
@@ -16,6 +27,7 @@ MAX_NODES = 16384  # and as many constants
 class Input:
     name: str = ""
     shape: Shape = ()
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,12 +36,15 @@ class State:
     shape: Shape = ()
     next: int = 0
     initial: Array | None = None
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
     name: str = ""
     value: int = 0
+    length: int | None = None  # the value that says how much of `axis` is in use
+    axis: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,7 +66,7 @@ class Graph:
     def fed_types(self) -> list[TensorType]:
         """Of the inputs, and then the states."""
         ports: list[Input | State] = [*self.inputs, *self.states]
-        return [TensorType(FLOAT32, port.shape) for port in ports]
+        return [TensorType(np.dtype(port.dtype), port.shape) for port in ports]
 
     def check_ports(self) -> None:
         if max(len(self.nodes), len(self.constants)) > MAX_NODES:
@@ -64,32 +79,35 @@ class Graph:
         for type_ in self.fed_types():
             check_shape("an input", type_.shape)
 
-    def check_results(self, shapes: Sequence[Shape]) -> None:
-        """Given each value's shape."""
-        pick(shapes, [output.value for output in self.outputs])
-        for state in self.states:
-            (following,) = pick(shapes, [state.next])
-            expect_shape(f"what feeds state {state.name!r}", following, state.shape)
+    def check_results(self, types: Sequence[TensorType]) -> None:
+        """Given each value's type."""
+        for output in self.outputs:
+            (own,) = pick(types, [output.value])
+            if output.length is not None:
+                resolve_axis(f"the axis of output {output.name!r}", output.axis, own.shape)
+                (length,) = pick(types, [output.length])
+                expect_type(f"the length of output {output.name!r}", length, TensorType(INT64, ()))
+        for state, own in zip(self.states, self.fed_types()[len(self.inputs) :], strict=True):
+            expect_type(f"what feeds state {state.name!r}", pick(types, [state.next])[0], own)
             if state.initial is not None:
-                expect_shape(f"the initial {state.name!r}", state.initial.shape, state.shape)
+                expect_type(f"the initial {state.name!r}", type_of(state.initial), own)
 
-    def infer(self) -> tuple[list[Shape], list[range]]:
-        """Checks all but the tensors' data. Gives each value's shape, and each node's values."""
+    def infer(self) -> tuple[list[TensorType], list[range]]:
+        """Checks all but the tensors' data. Gives each value's type, and each node's values."""
         self.check_ports()
-        shapes = [type_.shape for type_ in self.fed_types()]
-        shapes += [constant.shape for constant in self.constants]
+        types = [*self.fed_types(), *map(type_of, self.constants)]
         results = []
         for index, node in enumerate(self.nodes):
             try:
-                made = node.operator.shapes(pick(shapes, node.inputs))
-                for shape in made:
-                    check_shape("its output", shape)
+                made = node.operator.types(pick(types, node.inputs))
+                for type_ in made:
+                    check_shape("its output", type_.shape)
             except (InvalidArgument, LimitExceeded) as error:
                 raise type(error)(f"node {node.name or index!r}: {error}") from None
-            results.append(range(len(shapes), len(shapes) + len(made)))
-            shapes += made
-        self.check_results(shapes)
-        return shapes, results
+            results.append(range(len(types), len(types) + len(made)))
+            types += made
+        self.check_results(types)
+        return types, results
 
 
 def pick(values: Sequence[T], numbers: Sequence[int]) -> list[T]:

@@ -14,8 +14,11 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-FLOAT32, UINT8, INT32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
-FLOAT16 = np.dtype(np.float16)
+FLOAT32, FLOAT16, BOOL = np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.bool_)
+INT8, UINT8 = BYTES = np.dtype(np.int8), np.dtype(np.uint8)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+INTEGERS = (*BYTES, INT32, INT64)
+DTYPES = (FLOAT32, FLOAT16, *INTEGERS, BOOL)
 MAX_RANK = 16
 MAX_AXIS = 2**31 - 1  # of an image
 
@@ -37,6 +40,16 @@ def expect_dtype(inputs: Sequence[TensorType], dtype: DType) -> None:
     for each in inputs:
         if each.dtype != dtype or each.layout:
             raise InvalidArgument(f"it has an input of {each}; expected {dtype}")
+
+
+def type_of(array: Array) -> TensorType:
+    return TensorType(array.dtype, array.shape)
+
+
+def expect_type(name: str, given: TensorType, expected: TensorType) -> None:
+    expect_shape(name, given.shape, expected.shape)
+    if given.dtype != expected.dtype:
+        raise InvalidArgument(f"{name} is {given.dtype}; expected {expected.dtype}")
 
 
 def check_rank(name: str, rank: int) -> None:

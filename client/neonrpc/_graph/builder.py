@@ -10,11 +10,13 @@ from .._contract import graph, operators
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.functions import ARITY
 from .._contract.tensors import (
+    DTYPES,
     FLOAT32,
     INT32,
     Array,
     DType,
     Shape,
+    TensorType,
     broadcast,
     check_shape,
     expect_shape,
@@ -48,20 +50,6 @@ def positions(count: int) -> Array:
     return np.arange(count, dtype=INT32)
 
 
-def _only_picks(operator: operators.Operator) -> bool:
-    """Whether each result is one of the inputs' values, so that their type does not matter."""
-    match operator:
-        case operators.Reshape() | operators.Transpose() | operators.Slice():
-            return True
-        case operators.Expand() | operators.Concat() | operators.Gather():
-            return True
-        case operators.Pool():
-            return not operator.averages
-        case operators.Resample():
-            return operator.resize.mode == "nearest"
-    return False
-
-
 def _exactly(function: str, operands: Sequence[Array]) -> Array:
     check_constant(4 * math.prod(broadcast([each.shape for each in operands])))
     with np.errstate(all="ignore"):
@@ -69,7 +57,7 @@ def _exactly(function: str, operands: Sequence[Array]) -> Array:
 
 
 def _as_sent(constant: Array) -> Array:
-    return np.require(constant, FLOAT32, ["C", "A"])
+    return np.require(constant, requirements=["C", "A"])
 
 
 class GraphBuilder:
@@ -81,7 +69,7 @@ class GraphBuilder:
         self._count = 0
         self._nodes: list[tuple[str, str, operators.Operator, list[int], range]] = []
         self._constants: dict[int, Array] = {}
-        self._shapes: dict[Hashable, Sequence[Shape]] = {}
+        self._types: dict[Hashable, Sequence[TensorType]] = {}
         self._numbered: dict[Hashable, int] = {}
 
     def new(self, shape: Shape, dtype: DType = FLOAT32) -> Value:
@@ -100,35 +88,48 @@ class GraphBuilder:
         )
 
     def emit_all(self, operator: operators.Operator, *inputs: Operand) -> list[Operand]:
-        dtype = inputs[0].dtype
-        if dtype != FLOAT32 and not _only_picks(operator):
-            raise InvalidArgument(f"it would compute in {dtype}; Cast its input to float32 first")
-        given = tuple([each.shape for each in inputs])
-        if (shapes := self._shapes.get((operator, given))) is None:
-            shapes = operator.shapes(given)
-            for shape in shapes:
-                check_shape("its result", shape)
-            self._shapes[operator, given] = shapes  # most models repeat a few layers
+        given = tuple([TensorType(each.dtype, each.shape) for each in inputs])
+        if (types := self._types.get((operator, given))) is None:
+            types = operator.types(given)
+            for type_ in types:
+                check_shape("its result", type_.shape)
+            self._types[operator, given] = types  # most models repeat a few layers
         if len(self._nodes) > 2 * graph.MAX_NODES:
             raise LimitExceeded(f"the graph has more nodes than the limit, {graph.MAX_NODES}")
         numbers = [*map(self._number, inputs)]
-        made = range(self._count, self._count + len(shapes))
+        made = range(self._count, self._count + len(types))
         self._nodes.append((self.name, self.weights, operator, numbers, made))
         self._count = made.stop
         return [
             np.zeros(shape, dtype) if 0 in shape else Value(number, shape, dtype)
-            for number, shape in enumerate(shapes, made.start)
+            for number, (dtype, shape, _) in enumerate(types, made.start)
         ]
 
     def emit(self, operator: operators.Operator, *inputs: Operand) -> Operand:
         return self.emit_all(operator, *inputs)[0]
 
     def apply(self, function: str, *given: Operand | float) -> Operand:
-        operands = [np.array(x, FLOAT32) if isinstance(x, (int, float)) else x for x in given]
+        """Of floats, or of integers where Exact has it. Plain numbers take the others' type."""
+        dtype = next((x.dtype for x in given if not isinstance(x, (int, float))), FLOAT32)
+        operands = [np.array(x, dtype) if isinstance(x, (int, float)) else x for x in given]
+        if dtype != FLOAT32 and function in operators.EXACT_FUNCTIONS:
+            return self.exact(function, *operands)
         is_exact = Value not in map(type, operands) and function in EXACT
         if is_exact and all(each.dtype == FLOAT32 for each in operands):
             return self.memo.get(function, lambda *arrays: _exactly(function, arrays), *operands)
         return self.emit_all(_APPLY[function], *operands)[0]
+
+    def cast(self, x: Operand, dtype: DType) -> Operand:
+        return x if x.dtype == dtype else self.emit(operators.Cast(dtype.name), x)
+
+    def exact(self, function: str, a: Operand, b: Operand | float) -> Operand:
+        """A function of integers, or a comparison. A plain number takes the type of `a`."""
+        other = np.array(b, a.dtype) if isinstance(b, (int, float)) else b
+        return self.emit(operators.Exact(function), a, other)
+
+    def where(self, mask: Operand, a: Operand, b: Operand | float) -> Operand:
+        other = np.array(b, a.dtype) if isinstance(b, (int, float)) else b
+        return self.emit(operators.Where(), mask, a, other)
 
     def reduce(self, kind: str, x: Operand, axes: Sequence[int]) -> Operand:
         return self.emit(operators.Reduce(kind, tuple(axes)), x) if axes else x
@@ -231,9 +232,11 @@ class GraphBuilder:
         ]
         final = {number: place for place, number in enumerate(order)}.__getitem__
         return graph.Graph(
-            tuple(graph.Input(name, value.shape) for name, value in inputs.items()),
             tuple(
-                graph.State(name, value.shape, final(nexts[name]), initial)
+                graph.Input(name, value.shape, value.dtype.name) for name, value in inputs.items()
+            ),
+            tuple(
+                graph.State(name, value.shape, final(nexts[name]), initial, value.dtype.name)
                 for name, (value, _, initial) in states.items()
             ),
             tuple(self.memo.get(_as_sent, _as_sent, self._constants[n]) for n in constants),
@@ -250,9 +253,8 @@ class GraphBuilder:
         if isinstance(operand, Value):
             return operand.number
         if (key := identity(operand)) not in self._numbered:
-            kind = operand.dtype.kind
-            if kind not in "biuf" or (kind != "f" and (_as_sent(operand) != operand).any()):
-                raise InvalidArgument(f"float32 cannot hold its constant of type {operand.dtype}")
+            if operand.dtype not in DTYPES:
+                raise InvalidArgument(f"it has a constant of type {operand.dtype}")
             self._numbered[key] = self.new(operand.shape).number
             self._constants[self._numbered[key]] = operand
         return self._numbered[key]

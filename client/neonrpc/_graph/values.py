@@ -12,7 +12,7 @@ MAX_CONSTANT_BYTES = 256 << 20  # that the importer makes; the file's own may be
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A tensor that the board computes. It is held in float32, whatever its `dtype` in the file.
+    """A tensor that the board computes.
 
     If only constants reach it, `folded` is NumPy's result, which may round otherwise.
     """

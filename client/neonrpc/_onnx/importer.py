@@ -61,7 +61,7 @@ class Importer:
         inputs, states = ports.fed, ports.states
         outputs = [ports.declared.get(name, Port(name, None, None)) for name in ports.outputs]
         if graph:
-            shapes = graph.infer()[0]
+            shapes = [each.shape for each in graph.infer()[0]]
             states = [Port(each.name, FLOAT32, each.shape) for each in graph.states]
             outputs = [Port(each.name, FLOAT32, shapes[each.value]) for each in graph.outputs]
         counts = ", ".join(f"{name} {count}" for name, count in self._operators.most_common())

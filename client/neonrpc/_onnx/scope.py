@@ -75,7 +75,7 @@ class Site:
             tuple(proto.output),
             label(proto),
         )
-        self.operator: str = proto.op_type if proto.domain in ("", "ai.onnx") else ""
+        self.operator: str = f"{proto.domain}.{proto.op_type}".removeprefix("ai.onnx.").lstrip(".")
         function = scope.file.function(proto)
         self.function = Scope(scope.file, function, self) if function else None
 
@@ -114,6 +114,8 @@ class Site:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _check(self) -> None:
+        if "." in self.operator:  # of another domain, as in "ml.Scaler" or "com.microsoft.QGemm"
+            return
         opset = self.scope.opsets.get("", 0)
         try:
             is_current = not onnx.defs.get_schema(self.operator, opset).deprecated

@@ -123,7 +123,8 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
 
 def run_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """From the inputs and the states to the outputs and the next states."""
-    shapes, results = graph.infer()
+    types, results = graph.infer()
+    shapes = [each.shape for each in types]
     with np.errstate(all="ignore"):
         values = wide(*inputs, *graph.constants)
         for node, made in zip(graph.nodes, results, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from .._contract import graph, layers, operators, requests, results
+from .._contract import graph, layers, operators, requests, results, tensors
 from .._contract.parts import MAX_NUMBERS
 from .._contract.tensors import FLOAT32, INT32, UINT8, DType
 from .methods import messages
@@ -54,21 +54,24 @@ _CLASSES: dict[str, Any] = {
 # The messages nested in these have classes of their own names.
 _MODULES = {"StreamRequest": requests, "Graph": graph, "Node": operators}
 
-DTYPES: dict[int, DType] = {
-    0: FLOAT32,
-    messages.DATA_TYPE_FLOAT32: FLOAT32,
-    messages.DATA_TYPE_UINT8: UINT8,
-    messages.DATA_TYPE_INT32: INT32,
+DTYPES: dict[int, DType] = {0: FLOAT32} | {
+    messages.DataType.Value(f"DATA_TYPE_{dtype.name.upper()}"): dtype for dtype in tensors.DTYPES
 }
-_PIXELS = (FLOAT32, UINT8)
 _ALLOWED_DTYPES = {
-    "InterpolateRequest.x": _PIXELS,
-    "RunRequest.x": _PIXELS,
-    "RunRequest.more_inputs": _PIXELS,
-    "Feed.x": _PIXELS,
-    "Feed.more_inputs": _PIXELS,
-    "Result.outputs": _PIXELS,
+    "InterpolateRequest.x": (FLOAT32, UINT8),
     "Gather.indices": (INT32,),
+    **dict.fromkeys(
+        (
+            "RunRequest.x",
+            "RunRequest.more_inputs",
+            "Feed.x",
+            "Feed.more_inputs",
+            "Result.outputs",
+            "Graph.constants",
+            "State.initial",
+        ),
+        tensors.DTYPES,
+    ),
 }
 _MOST_ENTRIES = {
     "RunRequest.lengths": requests.MAX_LENGTHS,

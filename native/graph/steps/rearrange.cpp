@@ -5,18 +5,11 @@
 namespace neonrpc {
 namespace {
 
-template <class Element>
-SharedStep copy_elements(Type type, const Shape& shape, const Shape& from, const Shape& to,
-                         const Shape& offsets) {
-  const auto run = [copy = prepare_copy<Element>(merge_axes(shape, from, to)), offsets](
-                       const Context& context, Operands at, Scratch) {
-    Element* out = at.as<Element>(offsets.size());
-    for (size_t i = 0; i < offsets.size(); ++i) copy(context, at.as<Element>(i), out + offsets[i]);
-  };
-  std::vector<Extent> extents(offsets.size() + 1, elements(type, span_of(shape, from)));
-  const size_t last = *std::max_element(offsets.begin(), offsets.end());
-  extents.back() = elements(type, last + span_of(shape, to));
-  return share({extents, 8.0 * count_of(shape) * offsets.size(), {}, run});
+// Elements move as floats or as bytes. One of 8 or of 2 bytes is a pair of those.
+template <class Body>
+SharedStep with_parts(Type type, Body body) {
+  const size_t bytes = size_of(type);
+  return bytes >= 4 ? body(float(), bytes / 4) : body(uint8_t(), bytes);
 }
 
 }  // namespace
@@ -24,29 +17,42 @@ SharedStep copy_elements(Type type, const Shape& shape, const Shape& from, const
 SharedStep copy_step(Type type, const Shape& shape, const Shape& from, const Shape& to,
                      const Shape& offsets) {
   require(count_of(shape) > 0 && !offsets.empty(), "the copy is empty");
-  const size_t bytes = elements(type, 1).bytes;
-  require(bytes != 2, "no copying for this type");
-  return (bytes == 1 ? copy_elements<uint8_t> : copy_elements<float>)(type, shape, from, to,
-                                                                      offsets);
+  std::vector<Extent> extents(offsets.size() + 1, elements(type, span_of(shape, from)));
+  const size_t last = *std::max_element(offsets.begin(), offsets.end());
+  extents.back() = elements(type, last + span_of(shape, to));
+  return with_parts(type, [&](auto part, size_t parts) {
+    using Part = decltype(part);
+    const auto of_parts = [parts](Shape strides) {
+      for (size_t& stride : strides) stride *= parts;
+      strides.push_back(1);
+      return strides;
+    };
+    Shape longer = shape;
+    longer.push_back(parts);
+    const auto copy = prepare_copy<Part>(merge_axes(longer, of_parts(from), of_parts(to)));
+    const auto run = [=](const Context& context, Operands at, Scratch) {
+      Part* out = at.as<Part>(offsets.size());
+      for (size_t i = 0; i < offsets.size(); ++i) {
+        copy(context, at.as<Part>(i), out + offsets[i] * parts);
+      }
+    };
+    return share({extents, 8.0 * count_of(longer) * offsets.size(), {}, run});
+  });
 }
 
-SharedStep widen_step(size_t count) {
-  const auto run = [=](const Context& context, Operands at, Scratch) {
-    to_floats(context, at.as<uint8_t>(0), count, at[1]);
-  };
-  return share({{elements(Type::kUint8, count), floats(count)}, 4.0 * count, {}, run});
-}
-
-SharedStep take_step(size_t outer, size_t length, size_t inner, size_t count) {
+SharedStep take_step(Type type, size_t outer, size_t length, size_t inner, size_t count) {
   require(length > 0 && inner > 0 && count > 0, "there is nothing to take");
-  const auto run = [=](const Context& context, Operands at, Scratch) {
-    take(context, at[0], outer, length, inner, at.as<int32_t>(1), count, at[2]);
-  };
   const size_t taken = outer * count * inner;
-  return share({{floats(outer * length * inner), elements(Type::kInt32, count), floats(taken)},
-                8.0 * taken,
-                {},
-                run});
+  const std::vector<Extent> extents{elements(type, outer * length * inner),
+                                    elements(Type::kInt32, count), elements(type, taken)};
+  return with_parts(type, [&](auto part, size_t parts) {
+    using Part = decltype(part);
+    const auto run = [=](const Context& context, Operands at, Scratch) {
+      take(context, at.as<Part>(0), outer, length, inner * parts, at.as<int32_t>(1), count,
+           at.as<Part>(2));
+    };
+    return share({extents, 8.0 * taken * parts, {}, run});
+  });
 }
 
 }  // namespace neonrpc

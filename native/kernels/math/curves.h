@@ -14,6 +14,17 @@ inline F32 thresholded_relu(F32 x, F32 alpha, F32) { return select(I32(x <= alph
 inline F32 scaled_tanh(F32 x, F32 alpha, F32 beta) { return alpha * tanh(beta * x); }
 inline F32 softsign(F32 x) { return x / (1.0f + abs(x)); }
 
+inline F32 ceil(F32 x) { return -floor(-x); }
+inline F32 sign(F32 x) {
+  return select(I32(x > 0.0f), splat(1), select(I32(x < 0.0f), splat(-1), x));
+}
+
+// Ties go to even. From 2^23 on, a float has no bits left for a fraction.
+inline F32 round(F32 x) {
+  const F32 size = abs(x);
+  return copy_sign(select(I32(size < 0x1p23f), (size + 0x1p23f) - 0x1p23f, size), x);
+}
+
 inline F32 hard_sigmoid(F32 x, F32 alpha, F32 beta) {
   return at_most(rectify(fma(x, alpha, beta)), 1.0f);
 }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from neonrpc._contract.contents import Reference, digest_of
-from neonrpc._contract.tensors import FLOAT32, Array, TensorType
+from neonrpc._contract.tensors import FLOAT16, FLOAT32, Array, TensorType
 
 from ..backend import native
 
@@ -72,4 +72,6 @@ class ConstantCache:
 def _range_of(tensor: Array) -> Range:
     if tensor.dtype == FLOAT32:
         return Range(*native.magnitudes(tensor))
+    if tensor.dtype == FLOAT16:
+        return Range(0, math.inf)
     return Range(int(tensor.min(initial=0)), int(tensor.max(initial=0)))

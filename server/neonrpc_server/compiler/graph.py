@@ -7,11 +7,11 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.operators import Movement
-from neonrpc._contract.tensors import Shape, TensorType, check_shape
+from neonrpc._contract.operators import Cast, Movement
+from neonrpc._contract.tensors import FLOAT16, FLOAT32, DType, Shape, TensorType, check_shape
 
 from .constants import Constant, Range
-from .operators import ABSENT_TYPE, Reshape
+from .operators import ABSENT_TYPE, Reshape, Widen
 from .target import Target
 
 # Roughly what Python takes for a node with its value, and for each of its inputs.
@@ -25,13 +25,16 @@ class Operator(Protocol):
 
 
 class Value:
-    """A constant is known at load. It has a `source` once no node is needed to compute it."""
+    """A constant is known at load. It has a `source` once no node is needed to compute it.
 
-    __slots__ = ("dtype", "is_constant", "range", "shape", "source", "type")
+    One that `is_widened` follows from quantised weights, and is made again at each call.
+    """
+
+    __slots__ = ("dtype", "is_constant", "is_widened", "range", "shape", "source", "type")
 
     def __init__(self, type_: TensorType, is_constant: bool = False) -> None:
         self.type, self.dtype, self.shape = type_, type_.dtype, type_.shape
-        self.is_constant = is_constant
+        self.is_constant, self.is_widened = is_constant, False
         self.source: Constant | None = None
         self.range: Range | None = None
 
@@ -154,6 +157,9 @@ class Builder:
         outputs = tuple([Value(type_, is_constant) for type_ in types])
         if is_constant and len(inputs) == 1 and isinstance(operator, Movement):
             outputs[0].range = inputs[0].range
+        if is_constant and (type(operator) is Widen or any(v.is_widened for v in inputs)):
+            for value in outputs:
+                value.is_widened = True
         self.nodes.append(Node(operator, inputs, outputs, self.origin))
         return outputs
 
@@ -166,3 +172,10 @@ class Builder:
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.add(Reshape(shape), x)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.dtype == dtype:
+            return x
+        if FLOAT16 in (x.dtype, dtype) and FLOAT32 not in (x.dtype, dtype):
+            x = self.cast(x, FLOAT32)
+        return self.add(Cast(dtype.name), x)

@@ -5,18 +5,25 @@ element type and the layout in which a step reads them.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
 
 from neonrpc._contract.errors import InvalidArgument
 from neonrpc._contract.functions import ARITY
-from neonrpc._contract.operators import Activation, Convolve, MatMul, Movement, Recur, Shapes
+from neonrpc._contract.operators import (
+    Activation,
+    Convolve,
+    MatMul,
+    Movement,
+    Recur,
+    Shapes,
+    Types,
+    one_of,
+)
 from neonrpc._contract.tensors import (
+    BYTES,
     FLOAT32,
     INT32,
-    UINT8,
     DType,
     Shape,
     TensorType,
@@ -28,7 +35,6 @@ from neonrpc._contract.tensors import (
     wrong_shape,
 )
 
-Types: TypeAlias = Sequence[TensorType]
 IDENTITY = Activation("identity")
 ABSENT_TYPE = TensorType(FLOAT32, (), "absent")
 
@@ -44,11 +50,11 @@ def _expect(name: str, given: TensorType, shape: Shape, dtype: DType = FLOAT32) 
 
 
 @dataclass(frozen=True, slots=True)
-class Cast:
-    """From uint8 to float32."""
+class Widen:
+    """Constant bytes as float32. It runs at each call, so that only the bytes are stored."""
 
     def types(self, inputs: Types) -> Types:
-        expect_dtype(inputs, UINT8)
+        one_of(inputs[0], BYTES)
         return _floats(inputs[0].shape)
 
 
@@ -77,10 +83,9 @@ class Take:
 
     def types(self, inputs: Types) -> Types:
         x, indices = inputs
-        expect_dtype([x], FLOAT32)
         _expect("indices", indices, indices.shape[:1], INT32)
         axis = resolve_axis("axis", self.axis, x.shape)
-        return _floats(with_extent(x.shape, axis, *indices.shape))
+        return [x._replace(shape=with_extent(x.shape, axis, *indices.shape))]
 
 
 @dataclass(frozen=True, slots=True)

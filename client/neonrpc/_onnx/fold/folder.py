@@ -81,6 +81,7 @@ class Folder(GraphBuilder):
         return np.asarray(result).astype(dtype, copy=False)
 
     def emit_all(self, operator: operators.Operator, *inputs: Any) -> list[Operand]:
+        assert isinstance(operator, operators.Arithmetic)
         x, (shape,) = inputs[0], operator.shapes([each.shape for each in inputs])
         _check_growth(shape, inputs)
         match operator:

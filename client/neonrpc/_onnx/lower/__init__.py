@@ -13,6 +13,7 @@ from . import (
     movement,
     norms,
     products,
+    quantised,
     recurrent,
     resize,
     sequences,
@@ -28,13 +29,20 @@ RULES: dict[str, Rule] = {
     **movement.RULES,
     **norms.RULES,
     **products.RULES,
+    **quantised.RULES,
     **recurrent.RULES,
     **resize.RULES,
     **sequences.RULES,
     **transposed.RULES,
 }
 # NumPy has no part in these, even when their inputs are constant.
-LEFT_TO_THE_BOARD = {*images.RULES, *recurrent.RULES, *resize.RULES, *transposed.RULES}
+LEFT_TO_THE_BOARD = {
+    *images.RULES,
+    *quantised.RULES,
+    *recurrent.RULES,
+    *resize.RULES,
+    *transposed.RULES,
+}
 
 
 def lower(builder: GraphBuilder, node: Node, rules: dict[str, Rule] = RULES) -> Sequence[Known]:

@@ -10,10 +10,9 @@ from neonrpc._contract.tensors import FLOAT32, INT32, Shape, TensorType
 
 from ...limits import MAX_CHAIN_LAYERS, MAX_LANES
 from ..graph import ABSENT, Builder, Graph, Origin, Value, needed_for
-from ..operators import Cast
 from ..target import Target
 from .builder import FrontEnd
-from .graphs import GraphLayer
+from .graph_layer import GraphLayer
 from .layers import (
     Conv2d,
     Crop,
@@ -105,8 +104,8 @@ class Chain:
             if flow.more_outputs:
                 raise InvalidArgument("a graph with several outputs must be the chain's last layer")
             builder.origin, before = origin, x
-            if x.dtype != FLOAT32 and not layer.keeps_uint8:
-                x = builder.add(Cast(), x)
+            if not layer.keeps_uint8:
+                x = builder.cast(x, FLOAT32)
             try:
                 x = layer.build(builder, x, flow)
             except InvalidArgument as error:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from neonrpc._contract.operators import Convolve, Movement, Softmax
+from neonrpc._contract.operators import Cast, Convolve, Exact, Movement, Softmax, Suppress, TopK
 from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ..graph import ABSENT, Builder, Graph, Node, Value
@@ -30,7 +30,12 @@ _SQUASHING = {
     "softsign",
     "scaled_tanh",
     "hard_sigmoid",
+    "floor",
+    "ceil",
+    "round",
+    "sign",
 }
+_DECIDING = (Softmax, Cell, Cast, Exact, TopK, Suppress)
 
 
 def may_use_winograd(rule: Convolve, weight: Shape) -> bool:
@@ -105,7 +110,7 @@ def _magnified(graph: Graph) -> set[Value]:
         )
         if divides or functions & _STEEP or (multiplies and has_gain):
             steep += node.outputs
-        if functions & _SQUASHING or type(operator) in (Softmax, Cell):
+        if functions & _SQUASHING or type(operator) in _DECIDING:
             squashed += node.outputs if type(operator) in (Conv, Product) else inputs
         if divides or "pow" in functions or (has_gain and isinstance(operator, Formula | Movement)):
             gains.update(node.outputs)

@@ -39,8 +39,8 @@ def _stage(node: Node) -> _Stage | None:
     (_, rule, taps), shape = stage, inputs[0].shape
     is_plain = rule.dilation[0] == 1 and rule.stride[0] <= taps > max(rule.padding[::2])
     is_image = len(shape) == 4 and shape[0] == 1 and shape[2] >= 4 * taps and 0 not in shape
-    has_weights = not inputs[0].is_constant and all(value.is_constant for value in inputs[1:])
-    return stage if is_plain and is_image and has_weights else None
+    has_weights = all(value.is_constant and not value.is_widened for value in inputs[1:])
+    return stage if is_plain and is_image and has_weights and not inputs[0].is_constant else None
 
 
 def cut_into_bands(graph: Graph, target: Target) -> Graph:

@@ -4,17 +4,31 @@ A value that depends on an input gains a leading axis of lanes. Where an operato
 axis along, the lanes are merged into that axis, so that the graph keeps its form and still fuses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from neonrpc._contract.errors import LimitExceeded
 from neonrpc._contract.graph import MAX_NODES
-from neonrpc._contract.operators import Concat, Expand, Pool, Reduce, Slice, Transpose
+from neonrpc._contract.operators import (
+    Cast,
+    Concat,
+    Exact,
+    Expand,
+    Lookup,
+    NonZero,
+    Pool,
+    Reduce,
+    Scatter,
+    Slice,
+    Suppress,
+    Transpose,
+    Where,
+)
 from neonrpc._contract.tensors import Shape
 
 from ..graph import Builder, Graph, Node, Value
-from ..operators import Cast, Cell, Contiguous, Conv, Formula, Product, Reshape, Take
+from ..operators import Cell, Contiguous, Conv, Formula, Product, Reshape, Take
 from ..target import Target
 
 _MOST_NODES = 4 * MAX_NODES
@@ -86,18 +100,37 @@ class _Lanes(Builder):
                 return self.add_all(
                     operator, *(v if v.is_constant else self._merged(v) for v in inputs)
                 )
-            case Formula() | Product():
+            case Formula() | Product() | Exact() | Where():
                 return self.add_all(
                     operator, *(v if v.is_constant else self._apart(v, rank) for v in inputs)
                 )
             case Cell() if all(value.is_constant for value in inputs[1:6]):
                 return self._cell(node)
-            case Conv() | Cell():
+            case Lookup() | Scatter():
+                return self.add_all(operator, *self._batched(node))
+            case NonZero():
+                return self.add_all(operator, self._apart(x))
+            case Suppress() if all(threshold.is_constant for threshold in inputs[2:]):
+                return self.add_all(operator, *map(self._merged, inputs[:2]), *inputs[2:])
+            case Conv() | Cell() | Suppress():
                 return self._lane_by_lane(node)
             case Take():
                 return self.add_all(Take(_later(operator.axis)), self._apart(x), *rest)
         moved = _with_leading_axis(operator, self._count, shape)
         return self.add_all(moved, *(self._apart(value, rank) for value in inputs))
+
+    def _batched(self, node: Node) -> Iterator[Value]:
+        """The lanes join the batch. A table or indices that all of it shares stay as they are."""
+        batch, shareable = (
+            node.outputs[0].shape[0],
+            (0, 1) if type(node.operator) is Lookup else (1,),
+        )
+        for place, x in enumerate(node.inputs):
+            if x.is_constant and x.shape[0] == 1 and place in shareable:
+                yield x
+            else:
+                whole = self.add(Expand((self._count, batch, *x.shape[1:])), self._apart(x))
+                yield self.reshape(whole, (self._count * batch, *x.shape[1:]))
 
     def _cell(self, node: Node) -> Sequence[Value]:
         """The lanes join the batch."""

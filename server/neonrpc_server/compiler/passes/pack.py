@@ -57,6 +57,10 @@ def pack_filter(builder: Builder, rule: Convolve, weight: Value, dtype: DType = 
     return _pack(builder, Pack(layout, dtype, rule.groups), weight, "weight")
 
 
+def _is_stored(weight: Value) -> bool:
+    return weight.is_constant and not weight.is_widened
+
+
 def pack_weights(graph: Graph, target: Target) -> Graph:
     builder = Builder(target)
     for node in graph.nodes:
@@ -65,11 +69,11 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
             pass
         elif kind is Cell:
             matrices = [
-                pack_matrices(builder, each) if each and each.is_constant else each
+                pack_matrices(builder, each) if each and _is_stored(each) else each
                 for each in node.inputs[1:4]
             ]
             node = node._replace(inputs=(node.inputs[0], *matrices, *node.inputs[4:]))
-        elif kind in (Product, Conv) and node.inputs[1].is_constant:
+        elif kind in (Product, Conv) and _is_stored(node.inputs[1]):
             x, weight, *rest = node.inputs
             if kind is Product:
                 weight = pack_matrices(builder, weight)

@@ -8,13 +8,14 @@ from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from ...graph import Graph, Node, Value
 from ...operators import Contiguous, Formula
 from ...target import Target
-from . import convolution, elementwise, movement, products, recurrent
+from . import convolution, elementwise, indices, movement, products, recurrent
 from .builder import Layouts, Schedule, new_view
 from .views import View
 
 _RULES: dict[type, Callable[[Layouts, Any, Node], View | list[View]]] = {
     **convolution.RULES,
     **elementwise.RULES,
+    **indices.RULES,
     **movement.RULES,
     **products.RULES,
     **recurrent.RULES,

@@ -1,22 +1,25 @@
 """Functions of each element, and along an axis. A result is laid out as its operand is."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from neonrpc._contract.functions import ARITY
-from neonrpc._contract.operators import Reduce, Softmax
+from neonrpc._contract.operators import Cast, CumSum, Exact, Reduce, Softmax, Where
+from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ....backend import native
 from ...graph import Node
-from ...operators import AddBias, Cast, Formula
-from .builder import Layouts, kernel, plain
+from ...operators import AddBias, Formula, Widen
+from .builder import Layouts, kernel, new_view, plain
 from .views import View
 
 
-def _formula(layouts: Layouts, formula: Formula, node: Node) -> View:
-    shape, given = node.outputs[0].shape, [layouts[value] for value in node.inputs]
-    slots = {operand: slot for slot, operand in enumerate(dict.fromkeys(given))}
-    lead = max(slots, key=lambda each: (each.size, not each.is_constant)).expanded(shape)
+def _side_by_side(
+    layouts: Layouts, given: Collection[View], shape: Shape
+) -> tuple[list[View], Shape]:
+    """Views of one shape, with their axes in the order that the largest has in memory."""
+    lead = max(given, key=lambda each: (each.size, not each.is_constant)).expanded(shape)
     order = tuple(range(len(shape))) if lead.repeats else lead.order()
     inner = [axis for axis in order if shape[axis] > 1][-1:]
 
@@ -28,6 +31,12 @@ def _formula(layouts: Layouts, formula: Formula, node: Node) -> View:
             whole = layouts.dense(padded, order).expanded(shape)
         return whole.transposed(order)
 
+    return list(map(arranged, given)), order
+
+
+def _formula(layouts: Layouts, formula: Formula, node: Node) -> View:
+    shape, given = node.outputs[0].shape, [layouts[value] for value in node.inputs]
+    slots = {operand: slot for slot, operand in enumerate(dict.fromkeys(given))}
     stack: list[int] = []
     instructions, upcoming = [], iter(given)
     for term in formula.terms:
@@ -39,16 +48,28 @@ def _formula(layouts: Layouts, formula: Formula, node: Node) -> View:
         # Live temporaries are numbered in stack order, so the next one up is free.
         stack.append(len(slots) + sum([slot >= len(slots) for slot in stack]))
         instructions.append((*plain(term), stack[-1], sources))
-    operands = list(map(arranged, slots))
+    operands, order = _side_by_side(layouts, slots, shape)
     strides = [operand.strides for operand in operands]
     step = kernel(native.formula_step, operands[0].shape, strides, instructions)
     return layouts.compute(shape, step, *operands, order=order)
 
 
-def _cast(layouts: Layouts, operator: Cast, node: Node) -> View:
-    x = layouts[node.inputs[0]]
-    order, widen = x.order(), kernel(native.widen_step, x.size)
-    return layouts.compute(x.shape, widen, layouts.dense(x, order), order=order)
+def _typed(layouts: Layouts, operator: Cast | Widen | Exact | Where, node: Node) -> View:
+    (y,), given = node.outputs, [layouts[value] for value in node.inputs]
+    operands, order = _side_by_side(layouts, given, y.shape)
+    dtype, shape, strides = given[0].dtype, operands[0].shape, [each.strides for each in operands]
+    match operator:
+        case Exact():
+            step = kernel(native.exact_step, operator.function, dtype, shape, strides)
+        case Where():
+            step = kernel(native.where_step, y.dtype, shape, strides)
+        case Cast() | Widen():
+            step = kernel(native.cast_step, dtype, y.dtype, shape, strides)
+    if type(operator) is not Widen:
+        return layouts.compute(y.shape, step, *operands, order=order, dtype=y.dtype)
+    out = new_view(y.shape, y.dtype, order=order)  # no constant, so that its step runs at each call
+    layouts.add(step, operands, [out])
+    return out
 
 
 def _add_bias(layouts: Layouts, operator: AddBias, node: Node) -> View:
@@ -81,14 +102,27 @@ def _reduce(layouts: Layouts, operator: Reduce, node: Node) -> View:
             for axes in (moving[:first], run, moving[last + 1 :])
         )
         shape = tuple(1 if axis in run else extent for axis, extent in enumerate(x.shape))
-        reduce = kernel(native.reduce_step, operator.kind, outer, length, inner)
-        x = layouts.compute(shape, reduce, layouts.dense(x, order), order=order)
+        if x.dtype == FLOAT32 and operator.kind != "product":
+            reduce = kernel(native.reduce_step, operator.kind, outer, length, inner)
+        else:
+            function = {"sum": "add", "product": "mul"}.get(operator.kind, operator.kind)
+            reduce = kernel(native.typed_reduce_step, function, x.dtype, (outer, length, inner))
+        x = layouts.compute(shape, reduce, layouts.dense(x, order), order=order, dtype=x.dtype)
     return x
+
+
+def _cum_sum(layouts: Layouts, operator: CumSum, node: Node) -> View:
+    shape = node.outputs[0].shape
+    axis = operator.axis % len(shape)
+    x, order, outer, inner = layouts.around(layouts[node.inputs[0]], axis)
+    step = kernel(native.running_sum_step, x.dtype, (outer, shape[axis], inner))
+    return layouts.compute(shape, step, x, order=order, dtype=x.dtype)
 
 
 RULES: dict[type, Any] = {
     Formula: _formula,
-    Cast: _cast,
+    **dict.fromkeys((Cast, Widen, Exact, Where), _typed),
+    CumSum: _cum_sum,
     AddBias: _add_bias,
     Softmax: _softmax,
     Reduce: _reduce,

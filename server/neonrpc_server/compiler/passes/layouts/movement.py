@@ -45,8 +45,8 @@ def _take(layouts: Layouts, operator: Take, node: Node) -> View:
     shape, indices = node.outputs[0].shape, layouts.optional(node.inputs[1])
     axis = operator.axis % len(shape)
     x, order, outer, inner = layouts.around(layouts[node.inputs[0]], axis)
-    take = kernel(native.take_step, outer, x.shape[axis], inner, shape[axis])
-    return layouts.compute(shape, take, x, indices, order=order)
+    take = kernel(native.take_step, x.dtype, outer, x.shape[axis], inner, shape[axis])
+    return layouts.compute(shape, take, x, indices, order=order, dtype=x.dtype)
 
 
 def _resize(layouts: Layouts, operator: Resize, node: Node) -> View:

@@ -1,0 +1,109 @@
+"""Quantised operators, as the float32 ones that give their exact results."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import product
+
+from neonrpc._contract.operators import Activation, Concat, Convolve, Exact, Expand, Slice, as_image
+from neonrpc._contract.tensors import FLOAT32, INT32, Shape, with_extent
+
+from ..graph import ABSENT, Value
+from ..operators import Conv, Formula, Product, Widen
+from .builder import FrontEnd
+
+_LARGEST_STORED = 4096  # bytes, which may be stored as floats
+# So many products of two differences of bytes stay below 2**24, where float32 counts exactly.
+_EXACT_TERMS = 256
+_ADD, _SUB, _MUL, _DIV, _ROUND = map(Activation, ("add", "sub", "mul", "div", "round"))
+
+
+def _floats(builder: FrontEnd, x: Value) -> Value:
+    if x.is_constant and x.dtype != INT32 and math.prod(x.shape) > _LARGEST_STORED:
+        return builder.add(Widen(), x)
+    return builder.cast(x, FLOAT32)
+
+
+def quantize(builder: FrontEnd, x: Value, scale: Value, zero: Value) -> Value:
+    levels = Formula((None, None, _DIV, _ROUND, None, _ADD))
+    return builder.cast(builder.add(levels, x, scale, _floats(builder, zero)), zero.dtype)
+
+
+def dequantize(builder: FrontEnd, x: Value, scale: Value, zero: Value) -> Value:
+    real = Formula((None, None, _SUB, None, _MUL))
+    return builder.add(real, _floats(builder, x), _floats(builder, zero), scale)
+
+
+def _centred(builder: FrontEnd, x: Value, zero: Value) -> Value:
+    return builder.add(Formula.named("sub"), _floats(builder, x), _floats(builder, zero))
+
+
+def _part(builder: FrontEnd, x: Value, axis: int, places: range) -> Value:
+    rank, shape = len(x.shape), with_extent(x.shape, axis % len(x.shape), len(places))
+    start = with_extent((0,) * rank, axis % rank, places.start)
+    return x if shape == x.shape else builder.add(Slice(start, (1,) * rank, shape), x)
+
+
+def _pieces(count: int, most: int) -> Iterator[range]:
+    return (range(start, min(start + most, count)) for start in range(0, count or 1, most))
+
+
+def _total(builder: FrontEnd, sums: Iterator[Value]) -> Value:
+    return reduce(partial(builder.add, Exact("add")), (builder.cast(x, INT32) for x in sums))
+
+
+def integer_product(builder: FrontEnd, a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:
+    a, b = _centred(builder, a, a_zero), _centred(builder, b, b_zero)
+
+    def sums(depth: range) -> Value:
+        parts = _part(builder, a, -1, depth), _part(builder, b, -2, depth)
+        return builder.add(Product(), *parts, ABSENT, ABSENT)
+
+    return _total(builder, map(sums, _pieces(a.shape[-1], _EXACT_TERMS)))
+
+
+def _padded(builder: FrontEnd, x: Value, padding: Shape) -> Value:
+    for axis in (2, 3):
+        before, after = (
+            builder.add(Expand(with_extent(x.shape, axis, count)), builder.number(0))
+            for count in padding[axis - 2 :: 2]
+        )
+        x = builder.add(Concat(axis), before, x, after)
+    return x
+
+
+def integer_convolution(
+    builder: FrontEnd, rule: Convolve, x: Value, weight: Value, x_zero: Value, weight_zero: Value
+) -> Value:
+    (shape,) = rule.shapes([x.shape, weight.shape])
+    x = builder.reshape(_centred(builder, x, x_zero), as_image(x.shape))
+    weight = _centred(builder, weight, weight_zero)
+    _, channels, height, width = weight.shape
+    if height * width > _EXACT_TERMS:  # each part of the kernel then reads its own part of x
+        x, rule = _padded(builder, x, rule.padding), replace(rule, padding=(0,) * 4)
+    across = min(width, _EXACT_TERMS)
+    down = min(height, _EXACT_TERMS // across)
+
+    def sums(piece: tuple[range, ...]) -> Value:
+        own, *taps = piece
+        batch, _, *size = x.shape
+        grouped = builder.reshape(x, (batch, rule.groups, channels, *size))
+        part = builder.reshape(
+            _part(builder, grouped, 2, own), (batch, rule.groups * len(own), *size)
+        )
+        kernel = _part(builder, weight, 1, own)
+        for i, places in enumerate(taps):
+            left_out, step = weight.shape[2 + i] - places.stop, rule.dilation[i]
+            part = _part(
+                builder, part, 2 + i, range(places.start * step, size[i] - left_out * step)
+            )
+            kernel = _part(builder, kernel, 2 + i, places)
+        return builder.add(Conv(rule, tile=0), part, kernel, ABSENT, ABSENT, ABSENT)
+
+    pieces = product(
+        _pieces(channels, _EXACT_TERMS // (down * across)),
+        _pieces(height, down),
+        _pieces(width, across),
+    )
+    return builder.reshape(_total(builder, map(sums, pieces)), shape)
