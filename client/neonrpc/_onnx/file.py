@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from .._contract.errors import InvalidArgument, LimitExceeded, refuse
 from .._contract.sizes import format_size
-from .._contract.tensors import Array, DType
+from .._contract.tensors import FLOAT16, FLOAT32, Array, DType
 
 MAX_FILE_NODES = 100_000  # with each call of a function written out
 MAX_DEPTH = 32  # of branches and functions within one another
@@ -45,6 +45,11 @@ def dtype_of(kind: int) -> DType:
     if kind >= onnx.TensorProto.BFLOAT16 and dtype.type.__module__ != "ml_dtypes":
         raise InvalidArgument(f"{onnx.TensorProto.DataType.Name(kind)} needs onnx 1.19 or later")
     return dtype
+
+
+def computed_as(dtype: DType) -> DType:
+    """Only a model's inputs, outputs and state keep float16."""
+    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def versions(opset_imports: Iterable[Any]) -> dict[str, int]:
@@ -90,6 +95,8 @@ class OnnxFile:
             ) from None
         if dtype.hasobject:
             return array
+        dtype = computed_as(dtype)
+        array = array.astype(dtype, copy=False)
         # A sample tells most weights apart, and saves reading them whole.
         sample = array.ravel()[:: array.size // 32 + 1].tobytes()
         known = self._arrays.setdefault((dtype, array.shape, sample), array)

@@ -8,19 +8,29 @@ from typing import Any
 import numpy as np
 
 from .._contract.errors import InvalidArgument
-from .._contract.graph import Graph
+from .._contract.graph import Graph, Output
 from .._contract.sizes import format_size
-from .._contract.tensors import FLOAT32, UINT8, Shape, check_shape
+from .._contract.tensors import (
+    BYTES,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    DType,
+    Shape,
+    TensorType,
+    check_shape,
+)
 from .._graph.builder import GraphBuilder
 from .._graph.memo import Memo
-from .._graph.values import Known, Operand, Unknown, Value, folded
-from .file import OnnxFile
+from .._graph.values import Known, Unknown, folded
+from .file import OnnxFile, computed_as
 from .ports import Port, Signature, type_name
 from .scope import Scope, Site
 from .states import StateShapes
 from .walk import Walk
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
+_TYPES = f"{', '.join(map(str, DTYPES[:-1]))} or {DTYPES[-1]}"
 
 
 class Importer:
@@ -38,7 +48,7 @@ class Importer:
         self._states = StateShapes(ports, self._write)
         self.fixed: Graph | None = None
         known = [port.shape for port in ports.fed if port.shape is not None]
-        is_usable = all(port.dtype in (FLOAT32, UINT8) for port in (*ports.fed, *ports.states))
+        is_usable = all(port.is_usable for port in (*ports.fed, *ports.states))
         if len(known) < len(ports.fed) or not is_usable or ports.is_cut:
             self._survey()
             known = [port.shape for port in ports.fed if port.shape is not None]
@@ -61,20 +71,14 @@ class Importer:
         inputs, states = ports.fed, ports.states
         outputs = [ports.declared.get(name, Port(name, None, None)) for name in ports.outputs]
         if graph:
-            shapes = [each.shape for each in graph.infer()[0]]
-            states = [Port(each.name, FLOAT32, each.shape) for each in graph.states]
-            outputs = [Port(each.name, FLOAT32, shapes[each.value]) for each in graph.outputs]
+            types = graph.infer()[0]
+            states = [Port(each.name, np.dtype(each.dtype), each.shape) for each in graph.states]
+            outputs = [_port_of(each, types[each.value]) for each in graph.outputs]
         counts = ", ".join(f"{name} {count}" for name, count in self._operators.most_common())
         return [
-            *(
-                ("input", f"{port.name} {port.describe()}{' uint8' if port.dtype == UINT8 else ''}")
-                for port in inputs
-            ),
-            *(("output", f"{port.name} {port.describe()}") for port in outputs),
-            *(
-                ("state", f"{port.name} {port.describe()} from {ports.feedback[port.name]}")
-                for port in states
-            ),
+            *(("input", str(port)) for port in inputs),
+            *(("output", str(port)) for port in outputs),
+            *(("state", f"{port} from {ports.feedback[port.name]}") for port in states),
             ("nodes", f"{self._operators.total()}: {counts}"),
             ("weights", format_size(self._weight_bytes)),
         ]
@@ -93,7 +97,9 @@ class Importer:
         self._operators = Counter(site.operator for site, _ in nodes)
         arrays = (folded(each) for _, inputs in nodes for each in inputs)
         sizes = {
-            id(x): x.nbytes for x in arrays if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+            id(x): x.nbytes
+            for x in arrays
+            if isinstance(x, np.ndarray) and (x.dtype.kind == "f" or x.dtype in BYTES)
         }
         self._weight_bytes = sum(sizes.values())
 
@@ -109,19 +115,14 @@ class Importer:
         ports.fed = [
             port
             for port in ports.fed
-            if port.name in reached or (port.dtype in (FLOAT32, UINT8) and not ports.is_cut)
+            if port.name in reached or (port.is_usable and not ports.is_cut)
         ]
-        wrong = [port for port in ports.fed if port.dtype not in (FLOAT32, UINT8)]
-        wrong += [port for port in ports.states if port.dtype != FLOAT32]
-        if any(port.dtype == "float16" for port in wrong):
+        if wrong := [port for port in (*ports.fed, *ports.states) if not port.is_usable]:
+            others = f", and {len(wrong) - 1} more have such types" if wrong[1:] else ""
             raise InvalidArgument(
-                "the file computes in float16; use the float32 model, with precision='float16'"
-            )
-        if wrong:
-            listed = " and ".join(f"{port.name!r} is {type_name(port.dtype)}" for port in wrong)
-            raise InvalidArgument(
-                f"the input {listed}, but a model is fed float32 or uint8; if it never changes, "
-                f"give its value, as in constants={{{wrong[0].name!r}: ...}}"
+                f"the input {wrong[0].name!r} is {type_name(wrong[0].dtype)}{others}, but a model "
+                f"is fed {_TYPES}; if it never changes, give its value, as in "
+                f"constants={{{wrong[0].name!r}: ...}}"
             )
         if walk.refusals:
             raise walk.refusals.error(self._file.label)
@@ -132,23 +133,34 @@ class Importer:
             port.name: builder.new(shape, port.dtype or FLOAT32)
             for port, shape in zip(ports.fed, shapes, strict=True)
         }
-        states = {name: builder.new(shape) for name, shape in state_shapes.items()}
-        given: dict[str, Known] = {
-            name: np.zeros(value.shape, value.dtype) if 0 in value.shape else value
-            for name, value in (fed | states).items()
+        states = {
+            port.name: builder.new(state_shapes[port.name], port.dtype or FLOAT32)
+            for port in ports.states
         }
+        given: dict[str, Known] = {}
+        for name, value in (fed | states).items():
+            builder.name, dtype = name, computed_as(value.dtype)
+            is_empty = 0 in value.shape
+            given[name] = np.zeros(value.shape, dtype) if is_empty else builder.cast(value, dtype)
         walk, results = self._walk(builder, given)
         if walk.refusals:
             inputs = ", ".join(f"{name} {value.shape}" for name, value in fed.items())
             raise walk.refusals.error(f"{self._file.label}, fed {inputs},")
-        floats = {name: _as_result(name, result) for name, result in results.items()}
+        declared = {name: port.dtype for name, port in ports.tensors.items()}
+        following = {
+            name: _as_result(builder, source, results[source], states[name].dtype)
+            for name, source in ports.feedback.items()
+        }
         graph = builder.finish(
             fed,
             {
-                name: (value, floats[ports.feedback[name]], ports.initial.get(name))
+                name: (value, following[name], ports.initial.get(name))
                 for name, value in states.items()
             },
-            {name: floats[name] for name in ports.outputs},
+            {
+                name: _as_result(builder, name, results[name], declared.get(name))
+                for name in ports.outputs
+            },
         )
         if not self._order:
             self._count(walk)
@@ -157,10 +169,21 @@ class Importer:
         return replace(graph, outputs=tuple(named[name] for name in ports.outputs))  # with repeats
 
 
-def _as_result(name: str, result: Known) -> Operand:
-    if isinstance(result, Value | np.ndarray) and result.dtype == FLOAT32:
-        return result
-    kind = type_name(getattr(result, "dtype", None))
-    raise InvalidArgument(
-        f"the output {name!r} is {kind}, but results are float32; leave it out with outputs="
-    )
+def _port_of(output: Output, type_: TensorType) -> Port:
+    extents: list[int | str] = [*type_.shape]
+    if output.length is not None:
+        extents[output.axis] = f"up to {extents[output.axis]}"
+    return Port(output.name, type_.dtype, tuple(extents))
+
+
+def _as_result(builder: GraphBuilder, name: str, result: Any, declared: DType | None) -> Any:
+    dtype = getattr(result, "dtype", None)
+    if dtype is None or dtype not in DTYPES:
+        raise InvalidArgument(
+            f"the output {name!r} is {type_name(dtype)}, but results are {_TYPES}; "
+            "leave it out with outputs="
+        )
+    builder.name, builder.weights = name, ""
+    if dtype == FLOAT32 and declared == FLOAT16:
+        return builder.cast(result, FLOAT16)
+    return result

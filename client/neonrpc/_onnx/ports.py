@@ -9,8 +9,8 @@ from onnx import helper
 
 from .._arguments import options
 from .._contract.errors import InvalidArgument, refuse
-from .._contract.tensors import FLOAT32, Array, DType, Shape, check_shape, wrong_shape
-from .file import OnnxFile
+from .._contract.tensors import DTYPES, FLOAT32, Array, DType, Shape, check_shape, wrong_shape
+from .file import OnnxFile, computed_as
 
 Extents = tuple[int | str, ...]  # an open one has its symbol, or ?
 
@@ -25,6 +25,14 @@ class Port(NamedTuple):
         """If nothing is open."""
         fixed = tuple(extent for extent in self.extents or () if isinstance(extent, int))
         return fixed if fixed == self.extents else None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.dtype is not None and self.dtype in DTYPES
+
+    def __str__(self) -> str:
+        kind = "" if self.dtype is None or self.dtype == FLOAT32 else f" {self.dtype}"
+        return f"{self.name} {self.describe()}{kind}"
 
     def describe(self) -> str:
         if self.extents is None:
@@ -88,7 +96,7 @@ def _constant(port: Port, value: Any) -> Array:
     if array.size == 1 and port.extents is not None:
         array = array.reshape([1] * len(port.extents))
     port.check(array.shape)
-    return array
+    return array.astype(computed_as(array.dtype), copy=False)
 
 
 def _with_shape(port: Port, value: Any) -> Port:
@@ -115,6 +123,9 @@ class Signature:
         inputs = {each.name: read_port(each) for each in graph.input}
         stored = {tensor.name: tensor for tensor in graph.initializer}
         self.declared = {each.name: read_port(each) for each in graph.output}
+        # All whose types the file gives.
+        self.tensors = {each.name: read_port(each) for each in graph.value_info}
+        self.tensors |= inputs | self.declared
         tensors = {*inputs, *stored, *(name for node in graph.node for name in node.output if name)}
         # Old files list their weights among their inputs.
         free = [name for name in inputs if name not in stored]
@@ -146,7 +157,7 @@ class Signature:
             raise InvalidArgument(f"{both.pop()!r} is named in both constants and state")
         self.states = [port for name, port in inputs.items() if name in self.feedback]
         self.initial = {
-            name: np.require(file.array(stored[name]), FLOAT32, ["C", "A"])
+            name: np.require(file.array(stored[name]), inputs[name].dtype, ["C", "A"])
             for name in self.feedback
             if name in stored
         }

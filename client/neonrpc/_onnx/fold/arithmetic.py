@@ -10,7 +10,7 @@ import numpy as np
 from ..._contract.errors import InvalidArgument, LimitExceeded
 from ..._contract.tensors import FLOAT32, UINT8, Array, DType, resolve_axis, with_extent
 from ..._graph.values import check_constant
-from ..file import dtype_of
+from ..file import computed_as, dtype_of
 from ..lower.norms import reduce_by
 from .folder import check_broadcast, check_divisor, is_float
 
@@ -87,7 +87,7 @@ def _convert(node: Any, x: Array, dtype: DType) -> Array:
         x = x.astype(FLOAT32)
     if dtype.name.startswith("float8") and node.get("saturate", 1):
         x = x.clip(*_range_of(dtype))
-    return x.astype(dtype)
+    return x.astype(dtype).astype(computed_as(dtype), copy=False)
 
 
 def _spread(node: Any, parameter: Array | None) -> Any:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import numpy as np
-import onnx
 
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.tensors import FLOAT32, Shape, resolve_axis, with_extent
+from ..._contract.tensors import DTYPES, Shape, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder, ZeroPadding, positions
 from ..._graph.values import Known, Operand, Value
-from ..file import dtype_of
+from ..file import computed_as, dtype_of
 from ..node import Node
 
 
@@ -163,13 +162,10 @@ def _depth_to_space(w: GraphBuilder, node: Node) -> Operand:
 
 def _cast(w: GraphBuilder, node: Node) -> Operand:
     x, like = node[0], node.optional(1)
-    assert isinstance(x, Value)
     dtype = dtype_of(node.get("to")) if like is None else like.dtype
-    if dtype in (FLOAT32, x.dtype):
-        return x if dtype == x.dtype else Value(x.number, x.shape)
-    name = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
-    remedy = "; use the float32 model, with precision='float16'" if "FLOAT16" in name else ""
-    raise InvalidArgument(f"only float32 is computed, not {name}{remedy}")
+    if dtype not in DTYPES:
+        raise InvalidArgument(f"a conversion of data to {dtype} is not supported")
+    return w.cast(w.cast(x, dtype), computed_as(dtype))
 
 
 def _shape(w: GraphBuilder, node: Node) -> Operand:
