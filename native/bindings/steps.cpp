@@ -21,6 +21,7 @@ void bind_steps(py::module_& module) {
   module.def("where_step", where_step);
   module.def("typed_reduce_step", typed_reduce_step);
   module.def("running_sum_step", running_sum_step);
+  module.def("require_step", require_step);
   module.def("lookup_step", lookup_step);
   module.def("scatter_step", scatter_step);
   module.def("top_k_step", top_k_step);

@@ -36,6 +36,8 @@ SharedStep exact_step(std::string_view function, Type type, const Shape& shape,
 SharedStep where_step(Type type, const Shape& shape, const std::vector<Shape>& strides);
 SharedStep typed_reduce_step(std::string_view function, Type type, Lines lines);
 SharedStep running_sum_step(Type type, Lines lines);
+// bools, out. If any is false, it throws BeyondRange.
+SharedStep require_step(size_t count, std::string fault);
 // x, indices, out
 SharedStep lookup_step(const Indexing& how);
 // x, indices, updates, out

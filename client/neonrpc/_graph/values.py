@@ -30,19 +30,58 @@ class Unknown:
     is_data: bool
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Length:
+    """An extent that depends on data."""
+
+    value: "Operand"  # an int64 scalar
+    most: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bounded:
+    """A tensor that has such an extent. Past it, `padded` holds values that mean nothing."""
+
+    padded: "Operand"
+    axis: int
+    length: Length
+
+    @property
+    def shape(self) -> Shape:
+        return self.padded.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.padded.dtype
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sizes:
+    """Integers that follow from the shape of a Bounded."""
+
+    items: Array  # of objects, each an int or a Length
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        return self.items.shape
+
+
 class DataSequence(list[Any]):
     """A sequence that data reaches. Any other holds only arrays."""
 
 
 Operand: TypeAlias = Value | Array
 # A list is a sequence of tensors, and None an input that is left out.
-Known: TypeAlias = Operand | Unknown | list[Any] | None
+Known: TypeAlias = Operand | Bounded | Sizes | Unknown | list[Any] | None
 
 
 def is_data(value: Known) -> bool:
     if isinstance(value, Value):
         return value.folded is None
-    return value.is_data if isinstance(value, Unknown) else isinstance(value, DataSequence)
+    if isinstance(value, Unknown):
+        return value.is_data
+    return isinstance(value, (DataSequence, Bounded, Sizes))
 
 
 def folded(value: Known) -> Known:

@@ -91,7 +91,7 @@ class Site:
         if self.operator != "Constant" or [each.type for each in self.proto.attribute] != [
             onnx.AttributeProto.TENSOR
         ]:
-            self._check()
+            self.check()
         given = self.proto.attribute
         return {each.name: self._plain(helper.get_attribute_value(each)) for each in given}
 
@@ -113,7 +113,7 @@ class Site:
             return self.scope.file.array(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if "." in self.operator:  # of another domain, as in "ml.Scaler" or "com.microsoft.QGemm"
             return
         opset = self.scope.opsets.get("", 0)

@@ -18,9 +18,10 @@ from .._contract.sizes import format_size
 from .._contract.tensors import FLOAT32
 from .._graph.builder import GraphBuilder
 from .._graph.values import DataSequence, Known, Unknown, Value, check_constant, folded, is_data
-from .fold import FOLDS, definition, fold
+from .fold import FOLDS, fold
+from .functions import definition, schema_with_body, signature
 from .lower import LEFT_TO_THE_BOARD, RULES, lower
-from .refusals import Refusals, unsupported
+from .refusals import Refusals
 from .scope import Scope, Site
 
 MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's own weights
@@ -178,20 +179,21 @@ class Walk:
             inputs[1] = np.zeros(0, getattr(inputs[1], "dtype", FLOAT32))
             is_unknown = isinstance(inputs[0], Unknown)
         has_data = any(map(is_data, inputs))
-        if has_data and operator not in RULES:
-            raise unsupported(site.proto)
+        has_rule = operator in (RULES if has_data else FOLDS)
+        if has_data and not has_rule:
+            schema_with_body(site)
         if is_unknown:
             return [Unknown(has_data)] * len(site.outputs)
+        if not has_rule:
+            types = signature(inputs)
+            return self._builder.memo.get((site, types), lambda: definition(site, types))
         if has_data:
             return self._lower(site, inputs)
         if operator in LEFT_TO_THE_BOARD:
             made = self._lower(site, inputs)
             check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
             return made
-        if operator in FOLDS:
-            return self._fold(site, inputs)
-        arrays = [*map(folded, inputs)]
-        return self._builder.memo.get(site, lambda *given: definition(site, given), *arrays)
+        return self._fold(site, inputs)
 
     def _lower(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
         self._builder.name = site.label

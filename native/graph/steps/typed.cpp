@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "graph/steps.h"
 
 namespace neonrpc {
@@ -63,6 +65,16 @@ SharedStep typed_reduce_step(std::string_view function, Type type, Lines lines) 
 
 SharedStep running_sum_step(Type type, Lines lines) {
   return line_step(find_running_sum(type), type, lines, lines.length);
+}
+
+SharedStep require_step(size_t count, std::string fault) {
+  require(count > 0, "there is nothing to require");
+  const auto run = [=](const Context&, Operands at, Scratch) {
+    if (std::memchr(at.addresses[0], 0, count)) throw BeyondRange(fault);
+    std::memset(at.addresses[1], 1, count);
+  };
+  const Extent bools = elements(Type::kBool, count);
+  return share({{bools, bools}, 1.0 * count, {}, run});
 }
 
 SharedStep lookup_step(const Indexing& how) {

@@ -16,6 +16,7 @@ from .target import Target
 
 # Roughly what Python takes for a node with its value, and for each of its inputs.
 NODE_BYTES, INPUT_BYTES = 640, 16
+KEPT_NAME = 200  # characters of a client's text, for messages and profiles
 _IS_CONSTANT = attrgetter("is_constant")
 
 

@@ -5,7 +5,7 @@ The importer and the server both hold a graph to these. neonrpc.proto says what 
 
 from typing import TypeAlias
 
-from .exact import COMPARISONS, EXACT_FUNCTIONS, Cast, CumSum, Exact, Reduce, Where
+from .exact import COMPARISONS, EXACT_FUNCTIONS, Cast, CumSum, Exact, Reduce, Require, Where
 from .floats import (
     Activation,
     Apply,
@@ -49,6 +49,7 @@ __all__ = [
     "Quantize",
     "Recur",
     "Reduce",
+    "Require",
     "Resample",
     "Reshape",
     "Resize",
@@ -86,6 +87,7 @@ Operator: TypeAlias = (
     | Exact
     | Where
     | CumSum
+    | Require
     | Lookup
     | Scatter
     | TopK

@@ -84,3 +84,12 @@ class CumSum(Arithmetic):
     def shapes(self, inputs: Shapes) -> Shapes:
         resolve_axis("axis", self.axis, counted(inputs, 1)[0])
         return inputs
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    fault: str = ""
+
+    def types(self, inputs: Types) -> Types:
+        expect_dtype(counted(inputs, 1), BOOL)
+        return inputs

@@ -38,35 +38,3 @@ def fold(node: Node) -> tuple[Sequence[Known], bool]:
         if narrow is not None:
             made[0] = np.asarray(made[0]).astype(narrow)
     return made, folder.is_exact
-
-
-def definition(site: Site, inputs: Sequence[Known]) -> Scope:
-    """For an operator without a rule, the function of others that the standard defines it as."""
-    if not onnx.defs.has(site.operator) or site.operator == "Bernoulli":
-        raise unsupported(site.proto)
-    opset, function = site.node(inputs).opset, onnx.FunctionProto()
-    try:
-        schema = onnx.defs.get_schema(site.operator, opset)
-    except onnx.defs.SchemaError:
-        raise unsupported(site.proto) from None
-    if versions := schema.function_opset_versions:
-        function.ParseFromString(schema.get_function_with_opset_version(max(versions)))
-    elif versions := schema.context_dependent_function_opset_versions:
-        types = [
-            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            if isinstance(x, np.ndarray)
-            else onnx.TypeProto()
-            for x in inputs
-        ]
-        body = schema.get_context_dependent_function_with_opset_version(
-            max(versions), site.proto.SerializeToString(), [t.SerializeToString() for t in types]
-        )
-        function.ParseFromString(body)
-    if not function.node:
-        raise unsupported(site.proto)
-    defaults = (attribute.default_value for attribute in schema.attributes.values())
-    function.attribute_proto.extend(default for default in defaults if default.name)
-    function.opset_import.append(helper.make_opsetid("", max(versions)))
-    for node in function.node:
-        node.name = site.label
-    return Scope(site.scope.file, function, site)

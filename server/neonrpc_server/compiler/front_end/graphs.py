@@ -10,14 +10,13 @@ from neonrpc._contract import operators
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from neonrpc._contract.tensors import INT32
 
-from ..graph import ABSENT, Graph, Node, Value
+from ..graph import ABSENT, KEPT_NAME, Graph, Node, Value
 from ..operators import Cell, Conv, Formula, Product, Reshape, Take
 from . import quantised
 from .builder import FrontEnd
 from .recurrent import cell_weights
 from .resize import add_resample
 
-_KEPT_NAME = 200  # characters of a node's, for messages and profiles
 _VIEWS = (Reshape, operators.Transpose, operators.Slice)
 _AS_THEY_ARE = (
     operators.Concat,
@@ -30,6 +29,7 @@ _AS_THEY_ARE = (
     operators.Exact,
     operators.Where,
     operators.CumSum,
+    operators.Require,
     operators.Lookup,
     operators.Scatter,
     operators.TopK,
@@ -94,7 +94,7 @@ def read_graph(builder: FrontEnd, description: wire.Graph) -> Graph:
     values = [*inputs, *map(builder.tensor, description.constants)]
     layer, first = builder.origin, len(builder.nodes)
     for index, node in enumerate(description.nodes):
-        name, weights = node.name[:_KEPT_NAME] or str(index), node.weights[:_KEPT_NAME]
+        name, weights = node.name[:KEPT_NAME] or str(index), node.weights[:KEPT_NAME]
         builder.origin = layer._replace(node=name, weights=weights)
         try:
             values += _add_node(builder, node.operator, wire.pick(values, node.inputs))

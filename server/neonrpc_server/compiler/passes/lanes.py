@@ -19,6 +19,7 @@ from neonrpc._contract.operators import (
     NonZero,
     Pool,
     Reduce,
+    Require,
     Scatter,
     Slice,
     Suppress,
@@ -108,7 +109,7 @@ class _Lanes(Builder):
                 return self._cell(node)
             case Lookup() | Scatter():
                 return self.add_all(operator, *self._batched(node))
-            case NonZero():
+            case NonZero() | Require():
                 return self.add_all(operator, self._apart(x))
             case Suppress() if all(threshold.is_constant for threshold in inputs[2:]):
                 return self.add_all(operator, *map(self._merged, inputs[:2]), *inputs[2:])

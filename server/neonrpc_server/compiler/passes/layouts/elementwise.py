@@ -5,11 +5,11 @@ from collections.abc import Collection
 from typing import Any
 
 from neonrpc._contract.functions import ARITY
-from neonrpc._contract.operators import Cast, CumSum, Exact, Reduce, Softmax, Where
+from neonrpc._contract.operators import Cast, CumSum, Exact, Reduce, Require, Softmax, Where
 from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ....backend import native
-from ...graph import Node
+from ...graph import KEPT_NAME, Node
 from ...operators import AddBias, Formula, Widen
 from .builder import Layouts, kernel, new_view, plain
 from .views import View
@@ -72,6 +72,12 @@ def _typed(layouts: Layouts, operator: Cast | Widen | Exact | Where, node: Node)
     return out
 
 
+def _require(layouts: Layouts, operator: Require, node: Node) -> View:
+    x = layouts.dense(layouts[node.inputs[0]])
+    step = kernel(native.require_step, x.size, operator.fault[:KEPT_NAME])
+    return layouts.compute(x.shape, step, x, dtype=x.dtype)
+
+
 def _add_bias(layouts: Layouts, operator: AddBias, node: Node) -> View:
     shape = node.outputs[0].shape
     add = kernel(native.add_bias_step, shape[0], math.prod(shape[1:]), operator.start, operator.end)
@@ -123,6 +129,7 @@ RULES: dict[type, Any] = {
     Formula: _formula,
     **dict.fromkeys((Cast, Widen, Exact, Where), _typed),
     CumSum: _cum_sum,
+    Require: _require,
     AddBias: _add_bias,
     Softmax: _softmax,
     Reduce: _reduce,
