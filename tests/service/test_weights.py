@@ -41,7 +41,7 @@ class AnyRows(GraphPart, Layer):
     """A graph whose shape is left open."""
 
     def __init__(self, weight):
-        self.name, self.fixed, self.byte_inputs, self._parts = None, None, (), (self,)
+        self.name, self.fixed, self._parts = None, None, (self,)
         self.inputs, self.outputs, self.states, self._weight = ["x0"], ["y0"], [], weight
 
     def describe(self, shapes):

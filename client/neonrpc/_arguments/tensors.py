@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._contract.errors import InvalidArgument, LimitExceeded
-from .._contract.tensors import FLOAT32, MAX_RANK, UINT8, Array, check_rank
+from .._contract.tensors import BOOL, FLOAT32, INT64, MAX_RANK, UINT8, Array, DType, check_rank
 
 _ndarray = np.ndarray
 
@@ -17,8 +17,38 @@ def as_tensor(name: str, value: Any, keep_uint8: bool = False) -> Array:
         if flags.c_contiguous and flags.aligned:
             return value
     array = _as_array(name, value)
+    return _cast(name, array, UINT8 if keep_uint8 and array.dtype == UINT8 else FLOAT32)
+
+
+def as_typed(name: str, value: Any, dtype: DType) -> Array:
+    """A contiguous, aligned array of that type. Nothing may be lost but a float's precision."""
+    if dtype == FLOAT32:
+        return as_tensor(name, value)
+    given = _as_array(name, value)
+    array = _cast(name, given, dtype)
+    if given.dtype == BOOL:  # Pillow's masks, for one, store True as 255
+        return _cast(name, np.asarray(_cast(name, given, BOOL).view(UINT8) != 0), dtype)
+    if given.dtype == dtype:
+        return array
+    lost = _lost(given, array)
+    if lost.any():
+        raise InvalidArgument(f"{name} is {dtype}, which cannot hold {given[lost].flat[0]}")
+    if dtype.kind == "i" and given.dtype.kind == "f" and isinstance(value, list | tuple):
+        return np.array(_detached(value), dtype)  # one float among large integers rounded them all
+    return array
+
+
+def _lost(given: Array, array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return np.asarray(np.isinf(array) & np.isfinite(given))
+    if array.dtype == INT64 and given.dtype.kind == "f":
+        # On ARM 2**63 becomes the largest int64, which compares equal to it.
+        return np.asarray((array != given) | (array == np.iinfo(INT64).max))
+    return np.asarray(array != given)
+
+
+def _cast(name: str, array: Array, dtype: DType) -> Array:
     check_rank(name, array.ndim)
-    dtype = UINT8 if keep_uint8 and array.dtype == UINT8 else FLOAT32
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.require(array, dtype, ["C", "A"])
@@ -41,8 +71,9 @@ def optional_snapshot(name: str, value: Any) -> Array | None:
 
 def _detached(value: Any) -> Any:
     if hasattr(value, "detach"):
-        # NumPy has no bfloat16, so torch converts its own floats.
-        return value.detach().float() if value.is_floating_point() else value.detach()
+        # NumPy has no bfloat16, so torch widens its own narrow floats.
+        is_narrow = value.is_floating_point() and value.element_size() < 4
+        return value.detach().float() if is_narrow else value.detach()
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         return [np.asarray(_detached(item)) for item in value]
     return value

@@ -82,3 +82,6 @@ class Model:
     layers: tuple[Layer, ...] = ()
     lanes: int = 0
     precision: str = "float32"
+
+
+MOVERS = (Crop, Reshape, Transpose)  # these layers change no value, so they keep any type

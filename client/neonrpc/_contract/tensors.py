@@ -52,6 +52,12 @@ def expect_type(name: str, given: TensorType, expected: TensorType) -> None:
         raise InvalidArgument(f"{name} is {given.dtype}; expected {expected.dtype}")
 
 
+def check_mask(name: str, array: Array) -> None:
+    """Kernels take a bool's byte to be 0 or 1."""
+    if array.dtype == BOOL and (largest := array.view(UINT8).max(initial=0)) > 1:
+        raise InvalidArgument(f"{name} is bool, which cannot hold {largest}")
+
+
 def check_rank(name: str, rank: int) -> None:
     if rank > MAX_RANK:
         raise LimitExceeded(f"{name} has {rank} axes; the limit on rank is {MAX_RANK}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from .._contract import graph
-from .._contract.tensors import UINT8, Shape
+from .._contract.tensors import DType, Shape
 from .._extras import import_extra
 from .layer import GraphPart, Layer
 
@@ -19,11 +19,14 @@ class OnnxPart(GraphPart):
         self.importer, ports = importer, importer.ports
         self.name, self.fixed, self.outputs = importer.name, importer.fixed, ports.outputs
         self.inputs = [port.name for port in ports.fed]
-        self.byte_inputs = [port.name for port in ports.fed if port.dtype == UINT8]
         self.states = [port.name for port in ports.states]
 
     def describe(self, shapes: Sequence[Shape]) -> graph.Graph:
         return self.importer.describe(shapes)
+
+    def dtypes(self) -> Mapping[str, DType]:
+        ports = (*self.importer.ports.fed, *self.importer.ports.states)
+        return {port.name: port.dtype for port in ports if port.dtype is not None}
 
 
 class Graph(Layer):

@@ -1,13 +1,15 @@
 """What every layer is, and chains of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from .._contract import layers
 from .._contract.errors import InvalidArgument, refuse
-from .._contract.graph import Graph
-from .._contract.tensors import Shape
+from .._contract.graph import Graph, Input, State
+from .._contract.tensors import DType, Shape
 
 
 class GraphPart(ABC):
@@ -15,13 +17,17 @@ class GraphPart(ABC):
 
     name: str | None
     inputs: Sequence[str]
-    byte_inputs: Sequence[str]  # those that the file declares as uint8
     outputs: Sequence[str]
     states: Sequence[str]
     fixed: Graph | None  # if no shape is open
 
     @abstractmethod
     def describe(self, shapes: Sequence[Shape]) -> Graph: ...
+
+    def dtypes(self) -> Mapping[str, DType]:
+        """Of its inputs and states. One that is left out is float32."""
+        ports: list[Input | State] = [*self.fixed.inputs, *self.fixed.states] if self.fixed else []
+        return {port.name: np.dtype(port.dtype) for port in ports}
 
 
 Part: TypeAlias = layers.Layer | GraphPart

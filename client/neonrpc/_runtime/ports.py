@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments.tensors import as_tensor
+from .._arguments.tensors import as_tensor, as_typed
 from .._contract.errors import InvalidArgument
-from .._contract.tensors import UINT8, Array
+from .._contract.layers import MOVERS
+from .._contract.tensors import FLOAT32, Array, DType
 from .._layers.layer import GraphPart, Layer
 
 Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
@@ -18,19 +19,30 @@ def is_named(given: Inputs) -> bool:
     return type(given) is not np.ndarray and isinstance(given, Mapping)
 
 
+def _typed_inputs(layer: Layer) -> dict[str, DType]:
+    """Those that are not float32, of a graph that gets the caller's own values."""
+    first = next((part for part in layer._parts if not isinstance(part, MOVERS)), None)
+    if not isinstance(first, GraphPart):
+        return {}
+    dtypes = first.dtypes()
+    return {name: dtypes[name] for name in first.inputs if dtypes.get(name, FLOAT32) != FLOAT32}
+
+
 class Ports:
     """A graph at either end of a model gives its names. A dict in gives a dict out."""
 
     def __init__(self, layer: Layer) -> None:
         first, last = layer._parts[0], layer._parts[-1]
         self._inputs = first.inputs if isinstance(first, GraphPart) else ()
-        self._bytes = first.byte_inputs if isinstance(first, GraphPart) else ()
+        self._typed = _typed_inputs(layer)
         self._outputs = last.outputs if isinstance(last, GraphPart) else ()
-        self._only = self._inputs[0] if len(self._inputs) == 1 and not self._bytes else None
+        self._only = self._inputs[0] if len(self._inputs) == 1 and not self._typed else None
         self.results = len(self._outputs) or 1
 
     def read(self, name: str, given: Any) -> tuple[Array, ...]:
         if not self._inputs:
+            if self._typed:
+                return (self._read_one(next(iter(self._typed)), given),)
             return (as_tensor(name, given, True),)
         if type(given) is np.ndarray and self._only:
             return (as_tensor(self._only, given, True),)
@@ -45,12 +57,9 @@ class Ports:
         return tuple([self._read_one(key, given[key]) for key in self._inputs])
 
     def _read_one(self, key: str, value: Any) -> Array:
-        tensor = as_tensor(key, value, True)
-        if key not in self._bytes or tensor.dtype == UINT8:
-            return tensor
-        if not np.array_equal(tensor, tensor.clip(0, 255).round()):
-            raise InvalidArgument(f"input {key!r} is uint8, but has values that are not 0 to 255")
-        return tensor.astype(UINT8)
+        if key in self._typed:
+            return as_typed(f"input {key!r}", value, self._typed[key])
+        return as_tensor(key, value, True)
 
     def present(self, given: Inputs, outputs: Sequence[Array]) -> Any:
         if self._outputs and is_named(given):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments.tensors import as_tensor
+from .._arguments.tensors import as_tensor, as_typed
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Recurrent
-from .._contract.tensors import Array
+from .._contract.tensors import FLOAT32, Array
 from .._layers.layer import GraphPart, Layer, Sequential
 
 _INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
@@ -79,8 +79,14 @@ def _flatten_one(name: str, state: Any, owner: Recurrent | GraphPart) -> list[Ar
             raise refuse(
                 name, found, f"a dict with keys among {', '.join(map(repr, owner.states))}"
             )
-        parts = [given.get(key) for key in owner.states]
-    elif owner.kind != "lstm":
+        dtypes = owner.dtypes()
+        return [
+            _INITIAL
+            if given.get(key) is None
+            else as_typed(f"{name} {key!r}", given[key], dtypes.get(key, FLOAT32))
+            for key in owner.states
+        ]
+    if owner.kind != "lstm":
         parts = [state]
     elif state is None:
         parts = [None, None]

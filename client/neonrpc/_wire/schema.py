@@ -64,6 +64,9 @@ _ALLOWED_DTYPES = {
         (
             "RunRequest.x",
             "RunRequest.more_inputs",
+            "RunRequest.state",
+            "Open.state",
+            "Reset.state",
             "Feed.x",
             "Feed.more_inputs",
             "Result.outputs",

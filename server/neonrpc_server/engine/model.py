@@ -9,7 +9,7 @@ from neonrpc._contract import layers
 from neonrpc._contract.contents import Reference, digest_of, tensors_in
 from neonrpc._contract.errors import InvalidArgument, ModelMissing
 from neonrpc._contract.requests import Feed, Run
-from neonrpc._contract.tensors import FLOAT32, Array, Shape, TensorType, wrong_shape
+from neonrpc._contract.tensors import Array, Shape, TensorType, check_mask, wrong_shape
 
 from ..backend import native
 from ..compiler.constants import Constant, ConstantCache
@@ -54,6 +54,8 @@ def _with_data(shared: Shared, description: layers.Model) -> dict[str, Array]:
     tensors: dict[str, Array] = {}
     for name, tensor in tensors_in(description):
         shared.limits.check_tensor(name, tensor.nbytes)
+        if type(tensor) is not Reference:
+            check_mask(name, tensor)
         other = tensors.setdefault(digest_of(tensor), tensor)
         if (other.dtype, other.shape) != (tensor.dtype, tensor.shape):
             raise InvalidArgument(f"{name} has the digest of a tensor of another type or shape")
@@ -66,7 +68,7 @@ def output_shape(shared: Shared, description: layers.Model, shape: Shape, payer:
     """It needs none of the weights' data."""
     target = Target(Meter(payer, shared.limits, data_bytes(description)))
     chain = Chain(FrontEnd(target, ConstantCache()), replace(description, lanes=0))
-    return chain.graph(target, [TensorType(FLOAT32, shape)])[0].outputs[0].shape
+    return chain.graph(target, [TensorType(chain.input_dtype(), shape)])[0].outputs[0].shape
 
 
 class Model:
@@ -100,11 +102,8 @@ class Model:
         self._recount()
         self.least_bytes = self.footprint.total_bytes
         if chain.graphs == chain.layers[:1] == chain.layers:  # its one shape is known already
-            self._compile(
-                tuple([TensorType(FLOAT32, port.shape) for port in chain.graphs[0].inputs]),
-                0,
-                target,
-            )
+            only = chain.graphs[0]
+            self._compile(tuple([x.type for x in only.graph.inputs[: len(only.inputs)]]), 0, target)
 
     def forget_other_shapes(self) -> bool:
         """If it has programs for several, it drops them all, and says so."""
@@ -151,6 +150,11 @@ class Model:
         elif has_time and facts.unstreamable:
             raise InvalidArgument(
                 f"{facts.unstreamable} works across the time axis, so it cannot stream"
+            )
+        if facts.cuts and frames is not None and frames > 1:
+            raise InvalidArgument(
+                f"the length of output {facts.cuts[0].name!r} depends on the data, so {frames} "
+                "frames' results cannot be stacked; use step() or map()"
             )
         for index, output in enumerate(program.outputs, program.states - len(program.outputs)):
             if index < 0 or type(request) is Run:  # a stream's state does not travel

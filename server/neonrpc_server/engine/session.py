@@ -1,6 +1,5 @@
 """The state of one stream, wherever it runs."""
 
-import math
 from collections.abc import Sequence
 
 from neonrpc._contract.errors import InvalidArgument, refuse
@@ -15,7 +14,17 @@ from ..limits import Limits
 from .job import Job
 from .model import Model, data_bytes
 from .plan import Plan
-from .state import INITIAL, accepts, check_count, check_state, completed, initial_array, label
+from .state import (
+    INITIAL,
+    accepts,
+    check_dtypes,
+    check_masks,
+    check_state,
+    completed,
+    initial_array,
+    label,
+    state_bytes,
+)
 
 
 def _fixed_batch(chain: Chain) -> Shape:
@@ -39,7 +48,7 @@ def _check_start(chain: Chain, arrays: Sequence[Array]) -> None:
                 f"a {layer.direction} layer needs the whole sequence, so it cannot stream"
             )
     states = chain.states(_fixed_batch(chain))
-    check_count(arrays, states)
+    check_dtypes(arrays, states)
     for array, state in zip(arrays, states, strict=False):
         if array.shape == INITIAL:
             continue
@@ -60,7 +69,7 @@ def _check_lanes(chain: Chain, request: Reset) -> None:
     if not 0 <= min(request.lanes) <= max(request.lanes) < chain.lanes:
         raise refuse("lanes", list(request.lanes), f"numbers from 0 to {chain.lanes - 1}")
     states = chain.states((chain.lanes,))
-    check_count(request.state, states)
+    check_dtypes(request.state, states)
     for array, state in zip(request.state, states, strict=False):
         chosen = with_extent(state.shape, _lane_axis(state), len(request.lanes))
         if array.shape not in (INITIAL, state.shape, chosen):
@@ -90,13 +99,13 @@ class Session:
             return Job(plan.need, plan.output_bytes[: plan.results], self._feed)
         self._limits.check_tensors(request)
         if isinstance(request, ReadState):
-            sizes = [4 * math.prod(state.shape) for state in self._current(model.chain)]
+            sizes = state_bytes(self._current(model.chain))
             self._limits.check_tensor("the result", max(sizes, default=0))
             return Job(sum(sizes), sizes, self._read)
         assert isinstance(request, Open | Reset)
         if isinstance(request, Reset) and request.lanes:
             _check_lanes(model.chain, request)
-            size = sum(4 * math.prod(state.shape) for state in self._current(model.chain))
+            size = sum(state_bytes(self._current(model.chain)))
             taken = size * len(request.lanes) // model.chain.lanes
             return Job(2 * size + taken + data_bytes(request), (), self._reset_lanes)
         _check_start(model.chain, request.state)
@@ -132,11 +141,13 @@ class Session:
         return Result(completed([array.copy() for array in self.state], self._current(model.chain)))
 
     def _start(self, payer: Payer, request: Open | Reset, model: Model) -> Result:
+        check_masks(request.state, model.chain.states(()))
         self.state, self.fills = tuple(array.copy() for array in request.state), None
         return Result()
 
     def _reset_lanes(self, payer: Payer, request: Reset, model: Model) -> Result:
         states, lanes = self._current(model.chain), list(request.lanes)
+        check_masks(request.state, states)
         current = self._read(payer, ReadState(), model).outputs
         arrays = tuple(
             array.reshape(state.shape) for array, state in zip(current, states, strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neonrpc._contract.errors import InvalidArgument
-from neonrpc._contract.tensors import FLOAT32, Array, Shape, wrong_shape
+from neonrpc._contract.tensors import Array, Shape, check_mask, wrong_shape
 
 from ..compiler.front_end.layers import StateType
 
@@ -18,7 +18,7 @@ def label(state: StateType) -> str:
 
 
 def initial_array(state: StateType) -> Array:
-    array, source = np.zeros(state.shape, FLOAT32), state.initial.source
+    array, source = np.zeros(state.shape, state.dtype), state.initial.source
     if source and source.data is not None:
         is_whole = source.data.size == array.size
         array[...] = source.data.reshape(state.shape if is_whole else state.initial.shape)
@@ -37,13 +37,25 @@ def accepts(state: StateType, given: Shape) -> bool:
     return given in forms
 
 
-def check_count(arrays: Sequence[Array], states: Sequence[StateType]) -> None:
+def check_dtypes(arrays: Sequence[Array], states: Sequence[StateType]) -> None:
     if arrays and len(arrays) != len(states):
         raise InvalidArgument(f"state has {len(arrays)} arrays; the model needs {len(states)}")
+    for array, state in zip(arrays, states, strict=False):
+        if array.shape != INITIAL and array.dtype != state.dtype:
+            raise InvalidArgument(f"{label(state)} is {array.dtype}; expected {state.dtype}")
+
+
+def check_masks(arrays: Sequence[Array], states: Sequence[StateType]) -> None:
+    for array, state in zip(arrays, states, strict=False):
+        check_mask(label(state), array)
+
+
+def state_bytes(states: Sequence[StateType]) -> list[int]:
+    return [math.prod(state.shape) * state.dtype.itemsize for state in states]
 
 
 def check_state(arrays: Sequence[Array], states: Sequence[StateType], x: Shape) -> None:
-    check_count(arrays, states)
+    check_dtypes(arrays, states)
     for array, state in zip(arrays, states, strict=False):
         if array.shape != INITIAL and not accepts(state, array.shape):
             expected = f"{state.shape} for x of shape {x}" if state.name is None else state.shape

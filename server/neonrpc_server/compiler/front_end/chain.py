@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from neonrpc._contract import graph as wire
 from neonrpc._contract import layers, operators
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.tensors import FLOAT32, INT32, Shape, TensorType
+from neonrpc._contract.tensors import FLOAT32, INT32, DType, Shape, TensorType
 
 from ...limits import MAX_CHAIN_LAYERS, MAX_LANES
 from ..graph import ABSENT, Builder, Graph, Origin, Value, needed_for
@@ -16,6 +16,7 @@ from .graph_layer import GraphLayer
 from .layers import (
     Conv2d,
     Crop,
+    Cut,
     Dense,
     Expression,
     Flow,
@@ -25,6 +26,7 @@ from .layers import (
     Softmax,
     StateType,
     Transpose,
+    widened,
 )
 from .recurrent import Recurrent
 
@@ -49,6 +51,8 @@ class Facts(NamedTuple):
     sequences: Sequence[Shape]  # the time and the batch at each recurrent layer
     unstreamable: str  # the first layer that works across the time axis, if any
     moved_bytes: Sequence[int]  # of each layer's input and output
+    cuts: Sequence[Cut] = ()
+    labels: Sequence[str] = ()  # of the inputs that are fed, for messages
 
 
 class Chain:
@@ -72,6 +76,8 @@ class Chain:
                 self.layers.append(kind(builder, part))
             except InvalidArgument as error:
                 raise origin.blame(error) from None
+        self._check_cuts()
+        self._moves = [isinstance(part, layers.MOVERS) for part in parts]
         self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
         self.graphs = [layer for layer in self.layers if isinstance(layer, GraphLayer)]
         self.names = [
@@ -81,6 +87,25 @@ class Chain:
         self.constants = list(
             {each: None for layer in self.layers for each in layer.constants if each}
         )
+
+    def _check_cuts(self) -> None:
+        for origin, layer in zip(self._origins, self.layers, strict=True):
+            for cut in layer.cuts:
+                fault = f"{origin}the length of output {cut.name!r} depends on the data, so"
+                if layer is not self.layers[-1]:
+                    raise InvalidArgument(f"{fault} no layer can follow it")
+                if self.lanes:
+                    raise InvalidArgument(
+                        f"{fault} lanes cannot share it; open a stream for each source"
+                    )
+
+    def input_dtype(self) -> DType:
+        """The first graph's, if the layers before it keep that type."""
+        if not self.graphs:
+            return FLOAT32
+        first = self.graphs[0]
+        dtype, before = first.graph.inputs[0].dtype, self.layers[: self.layers.index(first)]
+        return dtype if all(dtype in layer.dtypes for layer in before) else FLOAT32
 
     def states(self, batch: Shape) -> list[StateType]:
         """With the lanes, if it has any."""
@@ -104,12 +129,14 @@ class Chain:
             if flow.more_outputs:
                 raise InvalidArgument("a graph with several outputs must be the chain's last layer")
             builder.origin, before = origin, x
-            if not layer.keeps_uint8:
-                x = builder.cast(x, FLOAT32)
             try:
+                if x.dtype not in layer.dtypes:
+                    x = widened(builder, "x", x, FLOAT32)
                 x = layer.build(builder, x, flow)
             except InvalidArgument as error:
                 raise origin.blame(error) from None
+            if not self._moves[origin.layer]:
+                flow.is_computed = True
             if flow.more_inputs:
                 raise InvalidArgument(f"the model takes one input, and was given {len(inputs)}")
             if flow.mixes_time and not unstreamable:
@@ -130,4 +157,8 @@ class Chain:
         inputs += [now for _, now, _ in flow.states]
         results += [following for _, _, following in flow.states]
         graph = Graph(inputs, needed_for(results, builder.nodes), results, len(states), second)
-        return graph, Facts(self._with_lanes(states), flow.sequences, unstreamable, moved)
+        first, cuts = self.layers[0], self.layers[-1].cuts
+        labels = [f"input {x.name!r}" for x in first.inputs] if type(first) is GraphLayer else ["x"]
+        return graph, Facts(
+            self._with_lanes(states), flow.sequences, unstreamable, moved, cuts, labels
+        )

@@ -5,10 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from neonrpc._contract import layers, operators
 from neonrpc._contract.errors import InvalidArgument
 from neonrpc._contract.operators import Activation, Convolve, Slice
-from neonrpc._contract.tensors import Array, Shape, check_rank, expect_numbers, wrong_shape
+from neonrpc._contract.tensors import (
+    DTYPES,
+    FLOAT32,
+    UINT8,
+    Array,
+    DType,
+    Shape,
+    check_rank,
+    expect_numbers,
+    wrong_shape,
+)
 
 from ..graph import ABSENT, Builder, Value
 from ..operators import Contiguous, Conv, Product
@@ -23,6 +35,15 @@ class StateType(NamedTuple):
     name: str | None  # a graph's; a recurrent layer's is [cells, *batch, size]
     shape: Shape
     initial: Value  # absent for zeros
+    dtype: DType = FLOAT32
+
+
+class Cut(NamedTuple):
+    """A result of which only a part is in use. The program says how much."""
+
+    name: str
+    result: int  # its place among the results
+    axis: int  # from the end, so that it holds with frames too
 
 
 @dataclass
@@ -31,6 +52,7 @@ class Flow:
 
     more_inputs: Sequence[Value]
     lengths: Value
+    is_computed: bool = False  # x no longer has the caller's own values
     more_outputs: Sequence[Value] = ()
     states: list[tuple[StateType, Value, Value]] = field(default_factory=list)  # now, and next
     sequences: list[Shape] = field(default_factory=list)  # time and batch at each recurrent layer
@@ -41,7 +63,8 @@ class Layer(ABC):
     """Construction checks it, and adds the nodes that pack its weights for any shape of input."""
 
     name: str
-    keeps_uint8 = False
+    dtypes: Sequence[DType] = (FLOAT32,)  # that it takes as they are
+    cuts: Sequence[Cut] = ()  # their lengths are its last outputs
     constants: Sequence[Value] = ()  # that `build` uses; nothing else of its weights is kept
 
     @abstractmethod
@@ -50,6 +73,13 @@ class Layer(ABC):
     def states(self, batch: Shape) -> list[StateType]:
         """For an input whose batch axis is `batch`, which is () if it has none."""
         return []
+
+
+def widened(builder: Builder, name: str, x: Value, dtype: DType) -> Value:
+    """Refuses a type that has values which `dtype` lacks."""
+    if not np.can_cast(x.dtype, dtype):
+        raise InvalidArgument(f"{name} is {x.dtype}; expected {dtype}")
+    return builder.cast(x, dtype)
 
 
 def dense_bias(builder: FrontEnd, weight: Array, bias: Array | None) -> Value:
@@ -142,7 +172,7 @@ class Softmax(Layer):
 
 
 class Interpolate(Layer):
-    name, keeps_uint8 = "interpolate", True
+    name, dtypes = "interpolate", (FLOAT32, UINT8)
 
     def __init__(self, builder: FrontEnd, layer: operators.Resize) -> None:
         check_layer(layer)
@@ -155,7 +185,7 @@ class Interpolate(Layer):
 
 
 class Crop(Layer):
-    name, keeps_uint8 = "crop", True
+    name, dtypes = "crop", DTYPES
 
     def __init__(self, builder: FrontEnd, layer: layers.Crop) -> None:
         expect_numbers("size", layer.size, 2, least=1)
@@ -177,7 +207,7 @@ class Crop(Layer):
 
 
 class Transpose(Layer):
-    name, keeps_uint8 = "transpose", True
+    name, dtypes = "transpose", DTYPES
 
     def __init__(self, builder: FrontEnd, layer: operators.Transpose) -> None:
         check_rank("axes", len(layer.axes))
@@ -189,7 +219,7 @@ class Transpose(Layer):
 
 
 class Reshape(Layer):
-    name, keeps_uint8 = "reshape", True
+    name, dtypes = "reshape", DTYPES
 
     def __init__(self, builder: FrontEnd, layer: operators.Reshape) -> None:
         layer.check()
