@@ -1,7 +1,7 @@
 """Collects the graph that travels. What changes nothing, or moves a constant, gets no node."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,12 @@ from .._contract.tensors import (
     broadcast,
     check_shape,
     expect_shape,
+    expect_type,
     resolve_axis,
     with_extent,
 )
 from .memo import Memo, identity
-from .values import Operand, Value, check_constant, folded
+from .values import Bounded, Operand, Value, check_constant, folded
 
 # IEEE 754 fixes their results, so it does not matter which machine works them out.
 EXACT: dict[str, Callable[..., Array]] = {
@@ -56,6 +57,10 @@ def _exactly(function: str, operands: Sequence[Array]) -> Array:
         return np.asarray(EXACT[function](*operands))
 
 
+def _type(x: Operand) -> TensorType:
+    return TensorType(x.dtype, x.shape)
+
+
 def _as_sent(constant: Array) -> Array:
     return np.require(constant, requirements=["C", "A"])
 
@@ -65,6 +70,7 @@ class GraphBuilder:
         self.name = ""  # of the file's node that is being lowered
         self.weights = ""  # the names of its large constants
         self.paddings: dict[int, ZeroPadding] = {}  # by value, for a convolution to take over
+        self.guard: Operand | None = None  # a bool: whether the branch being written is taken
         self.memo = memo or Memo()
         self._count = 0
         self._nodes: list[tuple[str, str, operators.Operator, list[int], range]] = []
@@ -88,6 +94,8 @@ class GraphBuilder:
         )
 
     def emit_all(self, operator: operators.Operator, *inputs: Operand) -> list[Operand]:
+        if self.guard is not None:
+            inputs = self._harmless(operator, self.guard, *inputs)
         given = tuple([TensorType(each.dtype, each.shape) for each in inputs])
         if (types := self._types.get((operator, given))) is None:
             types = operator.types(given)
@@ -104,6 +112,25 @@ class GraphBuilder:
             np.zeros(shape, dtype) if 0 in shape else Value(number, shape, dtype)
             for number, (dtype, shape, _) in enumerate(types, made.start)
         ]
+
+    def _harmless(
+        self, operator: operators.Operator, guard: Operand, *inputs: Operand
+    ) -> tuple[Operand, ...]:
+        """Both branches of an If run, so the one that is not taken must raise no error."""
+        match operator:
+            case operators.Lookup() | operators.Scatter():
+                place, harmless = 1, 0
+            case operators.Exact(function="div" | "mod" | "fmod"):
+                place, harmless = 1, 1
+            case operators.Exact(function="pow") | operators.Require():
+                place, harmless = 0, 1
+            case _:
+                return inputs
+        return (*inputs[:place], self.where(guard, inputs[place], harmless), *inputs[place + 1 :])
+
+    def as_value(self, x: Operand) -> Value:
+        """So that rules take a constant for data."""
+        return Value(self._number(x), x.shape, x.dtype)
 
     def emit(self, operator: operators.Operator, *inputs: Operand) -> Operand:
         return self.emit_all(operator, *inputs)[0]
@@ -201,17 +228,27 @@ class GraphBuilder:
     def finish(
         self,
         inputs: dict[str, Value],
-        states: dict[str, tuple[Value, Operand, Array | None]],
-        outputs: dict[str, Operand],
+        states: dict[str, tuple[Value, Any, Array | None]],
+        outputs: Mapping[str, Operand | Bounded],
     ) -> graph.Graph:
         """A state has its value, its next and its initial one. What nothing needs is dropped."""
-        results = {name: self._number(value) for name, value in outputs.items()}
+        bounded = {name: x for name, x in outputs.items() if isinstance(x, Bounded)}
+        lengths = {name: self._number(x.length) for name, x in bounded.items()}
+        results = {
+            name: self._number(x.padded if isinstance(x, Bounded) else x)
+            for name, x in outputs.items()
+        }
+        for name, (_, following, _) in states.items():
+            if isinstance(following, Bounded):
+                raise InvalidArgument(
+                    f"what feeds state {name!r} has a length that depends on data"
+                )
         nexts = {name: self._number(following) for name, (_, following, _) in states.items()}
         for name, (value, following, initial) in states.items():
-            expect_shape(f"what feeds state {name!r}", following.shape, value.shape)
+            expect_type(f"what feeds state {name!r}", _type(following), _type(value))
             if initial is not None:
                 expect_shape(f"the initial {name!r}", initial.shape, value.shape)
-        needed, kept = {*results.values(), *nexts.values()}, []
+        needed, kept = {*results.values(), *lengths.values(), *nexts.values()}, []
         for node in reversed(self._nodes):
             *_, sources, made = node
             if not needed.isdisjoint(made):
@@ -246,7 +283,12 @@ class GraphBuilder:
                 )
                 for name, weights, rule, sources, _ in kept
             ),
-            tuple(graph.Output(name, final(number)) for name, number in results.items()),
+            tuple(
+                graph.Output(name, final(number), final(lengths[name]), bounded[name].axis)
+                if name in bounded
+                else graph.Output(name, final(number))
+                for name, number in results.items()
+            ),
         )
 
     def _number(self, operand: Operand) -> int:

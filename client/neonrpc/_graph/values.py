@@ -44,7 +44,7 @@ class Bounded:
 
     padded: "Operand"
     axis: int
-    length: Length
+    length: "Operand"  # an int64 scalar
 
     @property
     def shape(self) -> Shape:

@@ -22,7 +22,7 @@ from .._contract.tensors import (
 )
 from .._graph.builder import GraphBuilder
 from .._graph.memo import Memo
-from .._graph.values import Known, Unknown, folded
+from .._graph.values import Bounded, Known, Unknown, folded
 from .file import OnnxFile, computed_as
 from .ports import Port, Signature, type_name
 from .scope import Scope, Site
@@ -184,6 +184,8 @@ def _as_result(builder: GraphBuilder, name: str, result: Any, declared: DType | 
             "leave it out with outputs="
         )
     builder.name, builder.weights = name, ""
-    if dtype == FLOAT32 and declared == FLOAT16:
-        return builder.cast(result, FLOAT16)
-    return result
+    if dtype != FLOAT32 or declared != FLOAT16:
+        return result
+    if isinstance(result, Bounded):
+        return replace(result, padded=builder.cast(result.padded, FLOAT16))
+    return builder.cast(result, FLOAT16)

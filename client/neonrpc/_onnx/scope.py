@@ -1,6 +1,8 @@
 """A file's nodes, each read once for all shapes, in the scopes that give their names a meaning."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -22,11 +24,12 @@ class Scope:
     """A graph, one of its branches, or one call of a function."""
 
     def __init__(self, file: OnnxFile, body: Any, within: "Site | None" = None) -> None:
-        self.file, self.within = file, within
+        self.file, self.within, self.proto = file, within, body
         outer = within.scope if within else None
         self.opsets: dict[str, int] = outer.opsets if outer else file.versions
         self.callers_attributes: dict[str, Any] = outer.callers_attributes if outer else {}
         self.arguments: dict[str, str] = {}  # a function's inputs, with the caller's names for them
+        self.inputs: list[str] = []  # of a loop's body
         if within and isinstance(body, onnx.FunctionProto):
             self.opsets = self.opsets | versions(body.opset_import)
             given = *body.attribute_proto, *within.proto.attribute
@@ -35,10 +38,14 @@ class Scope:
             self.arguments.update(zip(body.input, within.inputs, strict=False))
             self._parent, self.outputs = None, list(body.output)
         else:
+            self.inputs = [each.name for each in body.input] if within else []
             self._parent, self.outputs = outer, [each.name for each in body.output]
         self._stored = {tensor.name: tensor for tensor in getattr(body, "initializer", ())}
         self._arrays: dict[str, Array] = {}
-        self.sites = [Site(self, node) for node in body.node]
+        self._hold([Site(self, node) for node in body.node])
+
+    def _hold(self, sites: list["Site"]) -> None:
+        self.sites = sites
         self.makers: dict[str, tuple[Site, int]] = {}  # with the place among its outputs
         for site in self.sites:
             for place, name in enumerate(site.outputs):
@@ -47,9 +54,15 @@ class Scope:
                 if name:
                     self.makers[name] = site, place
 
+    def again(self) -> "Scope":
+        """For another pass of a loop. It shares what has been read of the nodes."""
+        scope = copy(self)
+        scope._hold([site.moved_to(scope) for site in self.sites])
+        return scope
+
     def owner(self, name: str) -> "Scope":
         """The outermost one, if none has the name."""
-        is_own = name in self.makers or name in self._stored
+        is_own = name in self.makers or name in self._stored or name in self.inputs
         return self if is_own or not self._parent else self._parent.owner(name)
 
     def stored(self, name: str) -> Array | None:
@@ -78,6 +91,15 @@ class Site:
         self.operator: str = f"{proto.domain}.{proto.op_type}".removeprefix("ai.onnx.").lstrip(".")
         function = scope.file.function(proto)
         self.function = Scope(scope.file, function, self) if function else None
+
+    def moved_to(self, scope: Scope) -> "Site":
+        if self.function or self.bodies:
+            return Site(scope, self.proto)
+        with suppress(InvalidArgument):  # it is raised again if the node is needed
+            _ = self.attributes, self.meaning
+        site = copy(self)
+        site.scope = scope
+        return site
 
     @cached_property
     def bodies(self) -> dict[str, Scope]:
@@ -137,12 +159,12 @@ def _bound(node: Any, callers: dict[str, Any]) -> Any:
     """The node with the caller's attributes in place of those that refer to them."""
     if not any(attribute.ref_attr_name for attribute in node.attribute):
         return node
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
-    del copy.attribute[:]
+    bound = onnx.NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
     for attribute in node.attribute:
         wanted = attribute.ref_attr_name
         if given := callers.get(wanted) if wanted else attribute:
-            copy.attribute.append(given)
-            copy.attribute[-1].name = attribute.name
-    return copy
+            bound.attribute.append(given)
+            bound.attribute[-1].name = attribute.name
+    return bound

@@ -17,17 +17,31 @@ from .._contract.layers import NARROWED_FROM
 from .._contract.sizes import format_size
 from .._contract.tensors import FLOAT32
 from .._graph.builder import GraphBuilder
-from .._graph.values import DataSequence, Known, Unknown, Value, check_constant, folded, is_data
+from .._graph.values import (
+    Bounded,
+    DataSequence,
+    Known,
+    Operand,
+    Sizes,
+    Unknown,
+    Value,
+    check_constant,
+    folded,
+    is_data,
+)
+from . import bounded, control
+from .file import MAX_FILE_NODES
 from .fold import FOLDS, fold
 from .functions import definition, schema_with_body, signature
 from .lower import LEFT_TO_THE_BOARD, RULES, lower
-from .refusals import Refusals
+from .refusals import Refusals, unsupported
 from .scope import Scope, Site
 
 MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's own weights
 # It yields the names whose values it needs. Real models are too deep for Python's own stack.
 _Walk: TypeAlias = Generator[tuple[Scope, str], Known, Known]
 _READS_ONLY_A_SHAPE = ("Shape", "Size")
+_DECIDED = "If", [np.ndarray]
 
 
 class Walk:
@@ -37,9 +51,14 @@ class Walk:
         self._top, self._pending = top, set[tuple[Scope, str]]()
         self._inner: dict[Site, Scope | None] = {}  # the body that stands in for a visited node
         self._undecided: set[Scope] = set()  # branches that may never be taken
+        self._guards: dict[Scope, Operand] = {}  # of the branches that data chooses
+        self._entered_nodes = 0
         self.refusals = Refusals()
 
     def value(self, scope: Scope, name: str) -> Known:
+        return bounded.as_data(self._builder, self._known(scope, name))
+
+    def _known(self, scope: Scope, name: str) -> Known:
         stack, reply = [self._resolve(scope, name)], None
         while stack:
             try:
@@ -59,16 +78,32 @@ class Walk:
         for site in order:
             scope, values = site.scope, self.values[site.scope]
             self._visit(
-                site, [values[n] if n in values else self.value(scope, n) for n in site.inputs]
+                site, [values[n] if n in values else self._known(scope, n) for n in site.inputs]
             )
 
     def reached_by_data(self) -> Iterator[tuple[Site, list[Known]]]:
         """The nodes that data passes through, each with its inputs."""
         for site in self._inner:
-            inputs = [self.value(site.scope, name) for name in site.inputs]
+            inputs = [self._known(site.scope, name) for name in site.inputs]
             sources = inputs[:1] if site.operator == "CastLike" else inputs
             if site.operator not in ("If", *_READS_ONLY_A_SHAPE) and any(map(is_data, sources)):
                 yield site, inputs
+
+    def builder_at(self, site: Site) -> GraphBuilder:
+        outer = site if self._guards else None
+        while outer and outer.scope not in self._guards:
+            outer = outer.scope.within
+        self._builder.guard = self._guards[outer.scope] if outer else None
+        self._builder.name, self._builder.weights = site.label, ""
+        return self._builder
+
+    def enter(self, body: Scope, given: Sequence[Known], guard: Operand | None = None) -> None:
+        self._entered_nodes += 1 + len(body.sites)
+        if self._entered_nodes > MAX_FILE_NODES:
+            raise LimitExceeded(f"written out, it has more nodes than the limit, {MAX_FILE_NODES}")
+        self.values[body].update(zip(body.inputs, given, strict=False))
+        if guard is not None:
+            self._guards[body] = guard
 
     def body_of(self, site: Site) -> Scope | None:
         return site.function or self._inner.get(site)
@@ -102,10 +137,11 @@ class Walk:
                 inputs = []
                 for each in site.inputs:
                     inputs.append(values[each] if each in values else (yield scope, each))
-                if site.operator == "If" and [type(folded(each)) for each in inputs] != [
-                    np.ndarray
-                ]:
+                kinds = [type(folded(each)) for each in inputs] if site.bodies else []
+                if site.operator == "If" and kinds == [Unknown]:
                     yield from self._survey_branches(site, inputs)
+                elif site.operator in control.RULES and (site.operator, kinds) != _DECIDED:
+                    yield from self._write_out(site, inputs)
                 else:
                     self._visit(site, inputs)
             if inner := self.body_of(site):
@@ -113,7 +149,7 @@ class Walk:
                     raise InvalidArgument(f"node {site.label!r} has more outputs than its body")
                 values[name] = yield inner, inner.outputs[place]
             elif name not in values:
-                values[name] = self._refuse(site, f"its output {name!r} is not float32")
+                values[name] = self._refuse(site, f"its output {name!r} is not supported")
         return values[name]
 
     def _visit(self, site: Site, inputs: list[Known]) -> None:
@@ -124,6 +160,19 @@ class Walk:
         except InvalidArgument as error:
             made = [self._refuse(site, str(error))] * len(site.outputs)
         self._keep(site, made)
+
+    def _write_out(self, site: Site, inputs: list[Known]) -> _Walk:
+        self._inner[site] = None  # before its bodies' nodes, which no other shape may follow
+        try:
+            made = yield from control.RULES[site.operator](self, site, inputs)
+        except LimitExceeded as error:
+            raise LimitExceeded(f"{site.proto.op_type} {site.label!r}: {error}") from None
+        except InvalidArgument as error:
+            made = [self._refuse(site, str(error))] * len(site.outputs)
+        except (LookupError, ValueError, TypeError):
+            made = [self._refuse(site, "its body or attributes are malformed")] * len(site.outputs)
+        self._keep(site, made)
+        return None
 
     def _keep(self, site: Site, made: Sequence[Known] | Scope) -> None:
         if isinstance(made, Scope):
@@ -144,8 +193,6 @@ class Walk:
 
     def _survey_branches(self, site: Site, inputs: Sequence[Known]) -> _Walk:
         """For an If whose condition is not known."""
-        if len(inputs) != 1 or is_data(inputs[0]):
-            self._refuse(site, "a branch that depends on data is not supported")
         carries_data = any(map(is_data, inputs))
         self._undecided.update(site.bodies.values())
         for branch in site.bodies.values():
@@ -162,15 +209,16 @@ class Walk:
                 raise InvalidArgument("it needs one condition and two branches")
             return site.bodies["then_branch" if condition[0] else "else_branch"]
         if site.bodies:
-            raise InvalidArgument("loops are not supported")
+            raise unsupported(site.proto)
         if operator == "Constant" and isinstance(
             stored := site.attributes.get("value"), np.ndarray
         ):
             return [stored]
-        if operator in _READS_ONLY_A_SHAPE:
-            if is_unknown:
-                return [self.shape_of_unknown(site)]
-            return lower(self._builder, site.node(inputs))
+        if operator in _READS_ONLY_A_SHAPE and is_unknown:
+            return [self.shape_of_unknown(site)]
+        if operator in _READS_ONLY_A_SHAPE and not isinstance(inputs[0], Bounded):
+            only_a_shape = [np.empty(x.shape, bool) if type(x) is Sizes else x for x in inputs]
+            return lower(self._builder, site.node(only_a_shape))
         if (
             operator == "CastLike"
             and len(inputs) == 2
@@ -179,11 +227,21 @@ class Walk:
             inputs[1] = np.zeros(0, getattr(inputs[1], "dtype", FLOAT32))
             is_unknown = isinstance(inputs[0], Unknown)
         has_data = any(map(is_data, inputs))
-        has_rule = operator in (RULES if has_data else FOLDS)
-        if has_data and not has_rule:
+        has_rule = operator in (RULES if has_data else FOLDS) or operator in bounded.SOURCES
+        if has_data and not has_rule and operator not in bounded.RULES:
             schema_with_body(site)
         if is_unknown:
             return [Unknown(has_data)] * len(site.outputs)
+        if Sizes in map(type, inputs):
+            node = site.node(inputs)
+            if followed := bounded.follow_sizes(self.builder_at(site), node):
+                return followed
+            inputs = list(bounded.with_data_for_sizes(self._builder, node).inputs)
+        is_bounded = Bounded in map(type, inputs) or Sizes in map(type, inputs)
+        if operator in bounded.RULES and (is_bounded or (has_data and operator in bounded.SOURCES)):
+            return lower(self.builder_at(site), site.node(inputs), bounded.RULES)
+        if is_bounded and has_rule:
+            raise InvalidArgument("it is not supported on an input whose length depends on data")
         if not has_rule:
             types = signature(inputs)
             return self._builder.memo.get((site, types), lambda: definition(site, types))
@@ -193,11 +251,12 @@ class Walk:
             made = self._lower(site, inputs)
             check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
             return made
+        if operator not in FOLDS:
+            return lower(self.builder_at(site), site.node(inputs), bounded.SOURCES)
         return self._fold(site, inputs)
 
     def _lower(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
-        self._builder.name = site.label
-        self._builder.weights = ""
+        self.builder_at(site)
         for name, value in zip(site.inputs[:4], inputs, strict=False):
             if type(value) is np.ndarray and value.size >= NARROWED_FROM:
                 self._builder.weights += f"{', ' if self._builder.weights else ''}{name!r:.200}"

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from ..._contract.tensors import FLOAT32
 from ..._graph.values import Known
 from ..lower import RULES, Rule, elementwise, lower, norms, products
 from ..node import Node
-from ..refusals import unsupported
-from ..scope import Scope, Site
 from . import arithmetic, tensors
 from .folder import Folder, is_float
 
