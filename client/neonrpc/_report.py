@@ -16,7 +16,8 @@ from ._display import describe, duration, shape_text, table
 
 # Every later release must read this one. Add fields freely; change the version for anything else.
 FORMAT_VERSION = 1
-_ADDED = ("features", "cpu_features", "shapes", "precision")
+_LISTS = ("features", "cpu_features", "operators", "dtypes")
+_ADDED = (*_LISTS, "shapes", "precision")
 _ROUND_TRIPS, _ROUND_TRIP_SECONDS = 15, 0.2
 
 
@@ -141,9 +142,7 @@ def read_report(saved: bytes) -> Report:
             raise ValueError("a measurement lacks a positive p50")
         before, after = (_known(Conditions, document[when]) for when in ("before", "after"))
         device = document["device"]
-        lists = {
-            name: tuple(map(str, device.get(name, ()))) for name in ("features", "cpu_features")
-        }
+        lists = {name: tuple(map(str, device.get(name, ()))) for name in _LISTS}
         return Report(_known(Info, device | lists), before, after, measurements)
     except KeyError as error:
         raise ValueError(f"it has no {error}") from None

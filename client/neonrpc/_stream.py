@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -45,6 +46,7 @@ class Stream:
         self._lock = threading.Lock()
         self._why_ended = ""
         self._process = os.getpid()
+        self._series = 1  # once a map's frame is refused, the server takes no more of that series
         self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         self._finalize: Callable[[], object] = lambda: None
         # A graph with open shapes waits for its first frame, and holds its state here until then.
@@ -160,22 +162,23 @@ class Stream:
         if isinstance(frames, Mapping) or not is_iterable:
             raise refuse("frames", type(frames), "an iterable of frames")
         self._catch_up()
-        pipeline = Pipeline(frames, size, self._prepare, self._lose)
+        pipeline = Pipeline(frames, size, partial(self._prepare, self._series), self._lose)
         self._pipelines.add(pipeline)
         return pipeline
 
-    def _prepare(self, frame: Inputs) -> Prepared:
+    def _prepare(self, series: int, frame: Inputs) -> Prepared:
         inputs = self._ports.read("frame", frame)
 
         def post() -> Posted:
             timed = [x[None] for x in inputs]
             transport = cast(PipelinedStream, self._transport_for(timed))
-            reply = transport.post(self._settings, Feed(timed[0], tuple(timed[1:])))
+            reply = transport.post(self._settings, Feed(timed[0], tuple(timed[1:]), series))
 
             def result() -> Any:
                 try:
                     return self._ports.present(frame, [y[0, ...] for y in reply()])
                 except InvalidArgument as error:
+                    self._series = max(self._series, series + 1)
                     raise self._as_a_step(error, inputs) from None
 
             return result

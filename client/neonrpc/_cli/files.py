@@ -52,6 +52,22 @@ def read_array(path: str) -> Array:
     return array
 
 
+def is_archive(path: str) -> bool:
+    return Path(path).suffix.lower() == ".npz"
+
+
+def read_arrays(path: str) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            arrays = {}
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+            return arrays
+    except Exception as error:  # as for a .npy file
+        raise InvalidArgument(f"cannot read {path} as a .npz file: {error}") from None
+
+
 def check_output(path: str, suffixes: Sequence[str]) -> None:
     if Path(path).suffix.lower() not in suffixes:
         *others, last = filter(None, suffixes)

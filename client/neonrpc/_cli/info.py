@@ -32,3 +32,5 @@ def main(options: argparse.Namespace) -> None:
     print(table(("limit", "value"), rows))
     print(f"\nprocessor features in use: {', '.join(info.cpu_features) or 'none reported'}")
     print(f"features: {', '.join(info.features)}")
+    print(f"operators: {', '.join(info.operators) or 'none reported'}")
+    print(f"types: {', '.join(info.dtypes) or 'none reported'}")

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._arguments.options import choice
+from .._arguments.tensors import as_typed
+from .._contract import graph
 from .._contract.errors import InvalidArgument
 from .._contract.layers import PRECISIONS
-from .._contract.tensors import Array, Shape, wrong_shape
+from .._contract.tensors import FLOAT32, Array, Shape, wrong_shape
 from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
-from .files import read_array
+from .files import is_archive, read_array, read_arrays
 from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
 
 if TYPE_CHECKING:
@@ -44,6 +46,22 @@ def _without_ones(shape: Shape) -> list[int]:
     return [extent for extent in shape if extent != 1]
 
 
+def _read_input(name: str, path: str) -> Array:
+    if not is_archive(path):
+        return read_array(os.path.expanduser(path))
+    arrays = read_arrays(os.path.expanduser(path))
+    if name not in arrays and len(arrays) != 1:
+        raise InvalidArgument(f"{path} has no {name!r}, but {', '.join(map(repr, arrays)):.200}")
+    return arrays[name] if name in arrays else arrays.popitem()[1]
+
+
+def _typed(port: "Port", array: Array) -> Array:
+    """So that a value which does not fit is refused before any frame runs."""
+    if port.dtype is None or port.dtype == FLOAT32:
+        return array
+    return as_typed(f"input {port.name!r}", array, port.dtype)
+
+
 class ModelFile:
     def __init__(
         self, path: str, options: argparse.Namespace, files: Sequence[str], needs_all: bool = False
@@ -58,7 +76,7 @@ class ModelFile:
         source = OnnxFile(path)
         self.proto, flags = source.model, ""
         try:
-            self.ports = ports = Signature(source, **self.arguments, outputs=None)
+            self.ports = ports = Signature(source, **self.arguments)
             flags = missing_flags(ports, needs_shapes=not files)
             self.graph = Graph.from_onnx(path, **self.arguments)
             self.ports = self.graph._part.importer.ports
@@ -72,6 +90,11 @@ class ModelFile:
         if likely_state(ports):
             flags = printable(missing_flags(self.ports, needs_shapes=False))
             print(f"neonrpc: some inputs look like state; if so, add {flags}", file=sys.stderr)
+
+    @property
+    def fixed(self) -> graph.Graph:
+        assert self.graph._part.fixed
+        return self.graph._part.fixed
 
     def _read(self, files: Sequence[str], needs_all: bool) -> None:
         fed = {port.name: port for port in self.ports.fed}
@@ -88,14 +111,21 @@ class ModelFile:
                 raise InvalidArgument(f"{text!r} names no input; the model is fed {listed}")
             else:
                 unnamed.append(text)
-        free = [name for name in fed if name not in paths]
+        arrays = {name: _read_input(name, path) for name, path in paths.items()}
+        if len(fed) > 1:  # an archive gives inputs by name
+            for path in filter(is_archive, unnamed):
+                stored = read_arrays(os.path.expanduser(path))
+                if not (names := [name for name in fed if name in stored]):
+                    raise InvalidArgument(f"{path} names no input; the model is fed {listed}")
+                if twice := [name for name in names if name in arrays]:
+                    raise InvalidArgument(f"the input {twice[0]!r} is given twice")
+                arrays |= {name: stored[name] for name in names}
+            unnamed = [path for path in unnamed if not is_archive(path)]
+        free = [name for name in fed if name not in arrays]
         if len(unnamed) > len(free) or (needs_all and len(unnamed) < len(free)):
             raise InvalidArgument(f"the model is fed {listed}; give one FILE or NAME=FILE for each")
-        paths.update(zip(free, unnamed, strict=False))
-        framed = {
-            name: _framed(fed[name], read_array(os.path.expanduser(path)))
-            for name, path in paths.items()
-        }
+        arrays |= {name: _read_input(name, path) for name, path in zip(free, unnamed, strict=False)}
+        framed = {name: _framed(fed[name], _typed(fed[name], x)) for name, x in arrays.items()}
         for name, (frames, has_time) in framed.items():
             is_batch = not has_time and fed[name].shape is None and frames.shape[1:2] > (1,)
             if is_batch and self.arguments["state"]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import PRECISIONS
-from .._contract.tensors import FLOAT32, UINT8
+from .._contract.tensors import FLOAT16, FLOAT32, UINT8
 from .._display import shape_text
 from .files import read_array
 
@@ -19,10 +19,9 @@ if TYPE_CHECKING:
 _STATE_WORDS = re.compile(r"state|cache|hidden|mem|^[hc]_?(\d*|in)$", re.IGNORECASE)
 _AS_FLAGS = {
     r"constants=\{'(.*?)': \.\.\.\}": r"--constant \1=VALUE",
-    r"\b(shape|constant)s(?:=| (?=names)|(?=\[))": r"--\1 ",
+    r"\b(shape|constant|output)s(?:=| (?=names)|(?=\[))": r"--\1 ",
     r"\bstate (?=names)": "--state ",
     r"(--\w+) (?=[.,;\[ ]|$)": r"\1",
-    r"\boutputs=": "outputs= of Graph.from_onnx",
     r"precision='int8' or 'float32'": "--precision int8 or float32",
 }
 
@@ -33,9 +32,17 @@ def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -
         ("--shape", "NAME=1x576", "fixes a shape that the file leaves open"),
         ("--constant", "NAME=VALUE", "an input that never changes: numbers, or a .npy file"),
         ("--state", "INPUT=OUTPUT", "the output that feeds an input at the next step"),
-        *[("--input", "NAME=FILE", "a .npy file, in place of random data")] * takes_input,
+        *[("--input", "NAME=FILE", "a .npy or .npz file, in place of random data")] * takes_input,
     ]:
         group.add_argument(flag, metavar=placeholder, action="append", default=[], help=text)
+    group.add_argument(
+        "--output",
+        dest="outputs",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="keeps only these outputs, which may be inner tensors",
+    )
     group.add_argument(
         "--precision",
         metavar="P",
@@ -47,6 +54,8 @@ def refuse_model_flags(options: argparse.Namespace) -> None:
     for name in ("shape", "constant", "state", "input", "precision"):
         if getattr(options, name, None):
             raise InvalidArgument(f"--{name} needs an ONNX file")
+    if options.outputs:
+        raise InvalidArgument("--output needs an ONNX file")
 
 
 def read_model_flags(options: argparse.Namespace) -> dict[str, Any]:
@@ -55,6 +64,7 @@ def read_model_flags(options: argparse.Namespace) -> dict[str, Any]:
         "shapes": _named("--shape", "NAME=1x576", options.shape, _shape),
         "constants": _named("--constant", "NAME=VALUE", options.constant, _constant),
         "state": _named("--state", "INPUT=OUTPUT", options.state, str),
+        "outputs": list(dict.fromkeys(options.outputs)) or None,
     }
 
 
@@ -102,14 +112,16 @@ def likely_state(ports: "Signature") -> dict[str, str]:
     def likeness(pair: tuple["Port", "Port"]) -> float:
         return SequenceMatcher(None, pair[0].name, pair[1].name).ratio()
 
-    floats = [port for port in ports.fed if port.dtype == FLOAT32 and port.extents]
+    tensors = [port for port in ports.fed if port.extents]
     main = next((port for port in ports.fed if not _STATE_WORDS.search(port.name)), None)
-    outputs = [ports.declared[name] for name in ports.outputs]
+    outputs = [ports.declared[name] for name in ports.outputs if name in ports.declared]
     pairs = [
         (port, output)
-        for port in floats
+        for port in tensors
         for output in outputs
         if port is not main
+        and port.dtype == (FLOAT32 if output.dtype is None else output.dtype)
+        and (port.dtype == FLOAT32 or _STATE_WORDS.search(port.name))
         and (port.fits(output.extents) if output.extents else likeness((port, output)) > 0.6)
         and (_STATE_WORDS.search(port.name) or (port.extents or ()) != (main and main.extents))
     ]
@@ -118,7 +130,7 @@ def likely_state(ports: "Signature") -> dict[str, str]:
         is_free = port.name not in found and output.name not in found.values()
         if is_free and len(found) + 1 < min(len(outputs), len(ports.fed)):
             found[port.name] = output.name
-    return {port.name: found[port.name] for port in floats if port.name in found}
+    return {port.name: found[port.name] for port in tensors if port.name in found}
 
 
 def missing_flags(ports: "Signature", needs_shapes: bool) -> str:
@@ -129,7 +141,7 @@ def missing_flags(ports: "Signature", needs_shapes: bool) -> str:
         for port in ports.fed:
             if port.name in state:
                 yield "--state", f"{port.name}={state[port.name]}"
-            elif port.dtype not in (FLOAT32, UINT8, "float16"):
+            elif port.dtype not in (FLOAT32, FLOAT16, UINT8) and port.shape in ((), (1,)):
                 yield "--constant", f"{port.name}=VALUE"
             elif port.shape is None and needs_shapes:
                 extents = [

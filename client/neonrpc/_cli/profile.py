@@ -18,12 +18,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._bench.profile import LONGEST_CALL, Profile, Profiler, describe_saving, most_lanes
 from .._contract.errors import LimitExceeded, refuse
 from .._contract.sizes import format_size
 from .._display import describe, duration, printable, table
 from .._report import Measurement, Report, as_document
-from .._verify.frames import fill_frames
+from .._runtime.made_up import made_up_inputs
 from .model_file import ModelFile
 from .model_flags import add_model_flags
 from .plots import Plot
@@ -101,7 +103,8 @@ def main(options: argparse.Namespace) -> int:
         raise refuse("--lanes", options.lanes, "a positive number")
     plot = Plot(options.plot) if options.plot else None
     file = ModelFile(options.model, options, options.input)
-    (frame,) = fill_frames(file.ports.fed, {n: x[:1] for n, x in file.frames.items()}, 1)
+    frame = made_up_inputs(file.fixed, np.random.default_rng(0))
+    frame |= {name: frames[0, ...] for name, frames in file.frames.items()}
     name = printable(Path(options.model).stem) + f" every {duration(period)}" * bool(period)
     with open_target(options) as device, device.load(file.graph, precision=file.precision) as model:
         info, profiler = device.info(), Profiler(model, frame, period)

@@ -1,6 +1,7 @@
 """Run an ONNX file or one kernel on .npy files, or resize a PNG or JPEG.
 
-An ONNX file takes FILE or NAME=FILE for each input, and its outputs are saved by name in an .npz.
+An ONNX file takes FILE or NAME=FILE for each input, or an .npz that has them by name. Its outputs
+are saved by name in an .npz.
 Inputs with a leading axis of time are streamed frame by frame, and the outputs then have it too.
 
 KERNEL is a method of Device. Its arguments follow in order, or by name as NAME=VALUE or
@@ -29,7 +30,7 @@ from .._arguments.options import choice
 from .._contract.errors import InvalidArgument
 from .._display import duration
 from .._kernels import Kernels
-from .files import is_image, read_array, write_array
+from .files import is_archive, is_image, read_array, write_array
 from .model_file import is_model_file
 from .model_flags import add_model_flags, refuse_model_flags
 from .run_model import run_model
@@ -54,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arguments", metavar="ARGUMENT", nargs="*", help="VALUE or NAME=VALUE")
     parser.add_argument(
         "-o",
-        "--output",
+        dest="output",
         metavar="FILE",
         help="where to save the result; further results get -2, -3... (default: print it)",
     )
@@ -89,7 +90,12 @@ def _value(text: str) -> Any:
 
 
 def main(options: argparse.Namespace) -> None:
-    if is_model_file(options.kernel):
+    # --output is also the long form of -o.
+    is_model = is_model_file(options.kernel)
+    if files := [text for text in options.outputs if not is_model or is_archive(text)]:
+        options.output = files[-1]
+        options.outputs = [text for text in options.outputs if text not in files]
+    if is_model:
         return run_model(options)
     refuse_model_flags(options)
     return _run_kernel(options)

@@ -17,14 +17,14 @@ from .target import open_target
 _BLOCK_BYTES, _BLOCK_FRAMES = 4 << 20, 256
 
 
-def _blocks(stream: Stream, frames: dict[str, Array]) -> Iterator[dict[str, Array]]:
+def _blocks(stream: Stream, frames: dict[str, Array], most: int) -> Iterator[dict[str, Array]]:
     start, size, count = 0, 1, min(map(len, frames.values()))
     while start < count:
         block = {name: array[start : start + size] for name, array in frames.items()}
         outputs = stream.feed(block)
         yield outputs
         frame_bytes = sum(array[:1].nbytes for array in (*block.values(), *outputs.values()))
-        start, size = start + size, min(max(_BLOCK_BYTES // (frame_bytes + 1), 1), _BLOCK_FRAMES)
+        start, size = start + size, min(max(_BLOCK_BYTES // (frame_bytes + 1), 1), most)
 
 
 def run_model(options: argparse.Namespace) -> None:
@@ -35,18 +35,24 @@ def run_model(options: argparse.Namespace) -> None:
     if options.output:
         check_output(options.output, (".npz",))
     file = ModelFile(options.kernel, options, options.arguments, needs_all=True)
+    ragged = {output.name for output in file.fixed.outputs if output.length is not None}
     blocks, compute = [], 0.0
     with (
         open_target(options) as device,
         device.load(file.graph, precision=file.precision) as model,
         model.stream() as stream,
     ):
-        for block in _blocks(stream, file.frames):
+        for block in _blocks(stream, file.frames, 1 if ragged else _BLOCK_FRAMES):
             blocks.append(block)
             compute += device.last_timing.compute if device.last_timing else 0
-    outputs = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-    if not file.has_time:
-        outputs = {name: array[0, ...] for name, array in outputs.items()}
+    outputs: dict[str, Array] = {}
+    for name, first in blocks[0].items():
+        if not file.has_time:
+            outputs[name] = first[0, ...]
+        elif name in ragged:
+            outputs |= {f"{name}[{i}]": block[name][0, ...] for i, block in enumerate(blocks)}
+        else:
+            outputs[name] = np.concatenate([block[name] for block in blocks])
     if options.output is None:
         for name, array in outputs.items():
             print(f"{printable(name)}:\n{np.array2string(array)}")

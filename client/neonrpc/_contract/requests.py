@@ -157,6 +157,7 @@ class Open:
 class Feed:
     x: Array
     more_inputs: tuple[Array, ...] = ()
+    series: int = 0
 
 
 @dataclass(slots=True, eq=False)

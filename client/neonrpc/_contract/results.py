@@ -18,6 +18,8 @@ class Info:
     limits: dict[str, int]
     features: tuple[str, ...] = ()
     cpu_features: tuple[str, ...] = ()  # that the kernels use
+    operators: tuple[str, ...] = ()  # that a graph may have
+    dtypes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

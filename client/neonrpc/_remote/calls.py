@@ -1,6 +1,6 @@
 """Sends one call, by whichever RPC suits the sizes of its request and its reply."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -51,11 +51,11 @@ class Calls:
         note_timing(settings, result, started)
         return result
 
-    def require_digests(self, features: Collection[str]) -> None:
-        if "digests" not in features:
+    def refuse_if_lacking(self, missing: Sequence[str]) -> None:
+        if missing:
             raise Error(
-                f"the server at {self.connection.endpoint.name} is too old to take models from "
-                "this client; upgrade it"
+                f"the server at {self.connection.endpoint.name} is too old for this model: it "
+                f"lacks {', '.join(missing)}; upgrade it"
             )
 
     def unary(self, settings: Settings, started: float, rpc: str, request: bytes) -> bytes:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from .._contract.abilities import missing_features
 from .._contract.contents import digest_of, stand_in, tensors_in, with_tensors
 from .._contract.errors import Error, LimitExceeded, ModelMissing, Overloaded
 from .._contract.graph import Graph
@@ -121,7 +122,8 @@ class RemoteModel:
         if result.missing:
             raise ModelMissing(*result.missing)
         if result.model_id:
-            self._calls.require_digests(result.features)  # another replica may have answered Info
+            # Another replica may have answered Info.
+            self._calls.refuse_if_lacking(missing_features(result.features))
             self._model_id, self._loads = result.model_id, self._loads + 1
             self._uploads.sent.update(self._tensors)
 

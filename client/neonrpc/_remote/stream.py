@@ -32,7 +32,7 @@ _REFUSALS = (InvalidArgument, LimitExceeded, Overloaded)  # after which the stre
 def _frames(request: Open | StreamStep, copy: bool) -> Iterable[bytes]:
     """Unless they are copied, large tensors are read only as they are sent."""
     if type(request) is Feed and not request.more_inputs and (x := request.x).nbytes < INLINE_BYTES:
-        return (feed_head(x.dtype, x.shape, x.nbytes) + x.tobytes(),)
+        return (feed_head(x.dtype, x.shape, x.nbytes, request.series) + x.tobytes(),)
     writer = Writer()
     header = writer.write(STREAM, request)
     if not writer.deferred:

@@ -6,6 +6,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from .._contract.abilities import missing_for
 from .._contract.errors import Error
 from .._contract.layers import Model
 from .._contract.requests import Bench, Infer, Kernel
@@ -25,7 +26,8 @@ class RemoteTransport(Transport):
     def __init__(self, target: Any, tls: Any, token: Any) -> None:
         self.connection = Connection(Endpoint(target, tls, token))
         self._calls = Calls(self.connection)
-        self._uploads, self._takes_models = Uploads(), False
+        self._uploads = Uploads()
+        self._info: Info | None = None
 
     def __str__(self) -> str:
         return self.connection.endpoint.name
@@ -47,12 +49,15 @@ class RemoteTransport(Transport):
             limits,
             tuple(reply.features),
             tuple(reply.cpu_features),
+            tuple(reply.operators),
+            tuple(reply.dtypes),
         )
 
-    def _check_age(self, settings: Settings) -> None:
-        if not self._takes_models:
-            self._calls.require_digests(self.info(settings).features)
-            self._takes_models = True
+    def _check_age(self, settings: Settings, model: Model) -> None:
+        """It asks again before it refuses, since the server may have been upgraded."""
+        if self._info is None or missing_for(model, self._info):
+            self._info = self.info(settings)
+            self._calls.refuse_if_lacking(missing_for(model, self._info))
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
         return self._calls.send(settings, settings.started(), request).outputs
@@ -65,12 +70,12 @@ class RemoteTransport(Transport):
             settings.started(),
             replace(request, model=with_data_of(request.model, set())),
         )
-        self._check_age(settings)
+        self._check_age(settings, request.model)
         return self._calls.send(settings, started, request).shape
 
     def load(self, settings: Settings, description: Model, name: str) -> RemoteModel:
         started = settings.started()
-        self._check_age(settings)
+        self._check_age(settings, description)
         remote = RemoteModel(self._calls, self._uploads, description, name)
         remote.load(settings, started)
         return remote

@@ -18,7 +18,7 @@ Posted: TypeAlias = Callable[[], Any]
 
 
 class Prepared(NamedTuple):
-    form: object  # frames of one form are all refused, or none is
+    form: object  # the server itself drops what follows a frame that is refused for its values
     post: Callable[[], Posted]
 
 

@@ -47,9 +47,10 @@ def _tensor_head(number: int, dtype: DType, shape: Shape, inline_bytes: int) -> 
 
 
 @lru_cache(maxsize=64)
-def feed_head(dtype: DType, shape: Shape, size: int) -> bytes:
+def feed_head(dtype: DType, shape: Shape, size: int, series: int) -> bytes:
     """With the data of its one input, this makes a StreamRequest."""
-    head = _tensor_head(_FEED.message.fields[1].number, dtype, shape, size)
+    head = varints(_FEED.message.fields[3].number << 3 | VARINT, series) if series else b""
+    head += _tensor_head(_FEED.message.fields[1].number, dtype, shape, size)
     return field_head(_FEED.number, len(head) + size) + head
 
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
+from neonrpc._contract.abilities import DTYPE_NAMES, OPERATORS
 from neonrpc._contract.errors import DeadlineExceeded, Error, InvalidArgument, Overloaded
 from neonrpc._contract.requests import Bench, Infer, Kernel, Load, Run
 from neonrpc._contract.results import Info, Result
@@ -41,6 +42,7 @@ FEATURES = (
     "profile",
     "reshape",
     "stateless_streams",
+    "types",
 )
 # Callers tend to repeat their shapes, so small kernels' plans are kept, outside the budget.
 _KEPT_PLANS, _KEPT_BYTES, _KEPT_PLAN_BYTES = 128, 4 << 20, 512 << 10
@@ -84,6 +86,8 @@ class Engine:
             self.limits.as_dict(),
             FEATURES,
             cpu_features,
+            OPERATORS,
+            DTYPE_NAMES,
         )
 
     def plan(

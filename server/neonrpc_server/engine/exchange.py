@@ -12,7 +12,6 @@ from neonrpc._contract.requests import MAX_NAME, Request
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._contract.sizes import format_size
 
-from ..backend import native
 from ..compiler.front_end.kernels import KERNELS
 from .budget import Budget, Grant
 from .engine import FEATURES, Engine
@@ -151,7 +150,7 @@ class Exchange:
             result = self._run(job, request, stream.grant, None)
         finally:
             stream.settle()
-        self.outcome.is_finite = native.all_finite((*result.outputs, *session.state))
+        self.outcome.is_finite = resident.model.all_finite((*result.outputs, *session.state))
         return result
 
     def account(self, received: int, sent: int, code: str = "OK", reason: str = "") -> None:
@@ -256,6 +255,7 @@ class Exchange:
             opened.name = outcome.model
             opened.settle()
         elif type(request) is requests.Run:
-            outcome.is_finite = native.all_finite(tuple(result.outputs))
+            assert grant.resident
+            outcome.is_finite = grant.resident.model.all_finite(tuple(result.outputs))
         result.timing = ServerTiming(outcome.queue, outcome.compute, ended - self._started)
         return result

@@ -86,6 +86,7 @@ class Session:
         self.fills: Sequence[StateType] | None = None  # a plan's states, if the state is just those
         self._latest: Sequence[StateType] = ()  # the latest step's, for when the state is reset
         self._limits = limits
+        self._refused_series: int | None = None
 
     @property
     def state_bytes(self) -> int:
@@ -121,9 +122,16 @@ class Session:
             ) from None
 
     def _feed(self, payer: Payer, request: Feed, model: Model) -> Result:
+        if request.series == self._refused_series:
+            raise InvalidArgument("an earlier feed of its series was refused")
         plan = model.plan(request, payer)
         state = self.state if plan.states is self.fills else completed(self.state, plan.states)
-        outputs = plan.run(payer.context, (request.x, *request.more_inputs, *state))
+        try:
+            outputs = plan.run(payer.context, (request.x, *request.more_inputs, *state))
+        except InvalidArgument:
+            if request.series:
+                self._refused_series = request.series
+            raise
         self.state, self.fills, self._latest = outputs[plan.results :], plan.states, plan.states
         return Result(outputs[: plan.results])
 
