@@ -7,15 +7,14 @@ from functools import partial, reduce
 from itertools import product
 
 from neonrpc._contract.operators import Activation, Concat, Convolve, Exact, Expand, Slice, as_image
-from neonrpc._contract.tensors import FLOAT32, INT32, Shape, with_extent
+from neonrpc._contract.tensors import FLOAT32, INT8, INT32, Shape, with_extent
 
 from ..graph import ABSENT, Value
 from ..operators import Conv, Formula, Product, Widen
 from .builder import FrontEnd
 
 _LARGEST_STORED = 4096  # bytes, which may be stored as floats
-# So many products of two differences of bytes stay below 2**24, where float32 counts exactly.
-_EXACT_TERMS = 256
+_EXACT_SUM = 2**24  # up to which float32 counts exactly
 _ADD, _SUB, _MUL, _DIV, _ROUND = map(Activation, ("add", "sub", "mul", "div", "round"))
 
 
@@ -25,17 +24,33 @@ def _floats(builder: FrontEnd, x: Value) -> Value:
     return builder.cast(x, FLOAT32)
 
 
+def _is_zero(x: Value) -> bool:
+    return x.range is not None and x.range.smallest == x.range.largest == 0
+
+
+def _exact_terms(*factors: tuple[Value, Value]) -> int:
+    """How many products of these, each less its zero point, float32 can sum without rounding."""
+    largest = [128 if x.dtype == INT8 and _is_zero(zero) else 255 for x, zero in factors]
+    return 1 << ((_EXACT_SUM // math.prod(largest)).bit_length() - 1)
+
+
 def quantize(builder: FrontEnd, x: Value, scale: Value, zero: Value) -> Value:
+    if _is_zero(zero):
+        return builder.cast(builder.add(Formula((None, None, _DIV, _ROUND)), x, scale), zero.dtype)
     levels = Formula((None, None, _DIV, _ROUND, None, _ADD))
     return builder.cast(builder.add(levels, x, scale, _floats(builder, zero)), zero.dtype)
 
 
 def dequantize(builder: FrontEnd, x: Value, scale: Value, zero: Value) -> Value:
+    if _is_zero(zero):
+        return builder.add(Formula.named("mul"), _floats(builder, x), scale)
     real = Formula((None, None, _SUB, None, _MUL))
     return builder.add(real, _floats(builder, x), _floats(builder, zero), scale)
 
 
 def _centred(builder: FrontEnd, x: Value, zero: Value) -> Value:
+    if _is_zero(zero):
+        return _floats(builder, x)
     return builder.add(Formula.named("sub"), _floats(builder, x), _floats(builder, zero))
 
 
@@ -54,13 +69,14 @@ def _total(builder: FrontEnd, sums: Iterator[Value]) -> Value:
 
 
 def integer_product(builder: FrontEnd, a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:
+    terms = _exact_terms((a, a_zero), (b, b_zero))
     a, b = _centred(builder, a, a_zero), _centred(builder, b, b_zero)
 
     def sums(depth: range) -> Value:
         parts = _part(builder, a, -1, depth), _part(builder, b, -2, depth)
         return builder.add(Product(), *parts, ABSENT, ABSENT)
 
-    return _total(builder, map(sums, _pieces(a.shape[-1], _EXACT_TERMS)))
+    return _total(builder, map(sums, _pieces(a.shape[-1], terms)))
 
 
 def _padded(builder: FrontEnd, x: Value, padding: Shape) -> Value:
@@ -77,13 +93,14 @@ def integer_convolution(
     builder: FrontEnd, rule: Convolve, x: Value, weight: Value, x_zero: Value, weight_zero: Value
 ) -> Value:
     (shape,) = rule.shapes([x.shape, weight.shape])
+    terms = _exact_terms((x, x_zero), (weight, weight_zero))
     x = builder.reshape(_centred(builder, x, x_zero), as_image(x.shape))
     weight = _centred(builder, weight, weight_zero)
     _, channels, height, width = weight.shape
-    if height * width > _EXACT_TERMS:  # each part of the kernel then reads its own part of x
+    if height * width > terms:  # each part of the kernel then reads its own part of x
         x, rule = _padded(builder, x, rule.padding), replace(rule, padding=(0,) * 4)
-    across = min(width, _EXACT_TERMS)
-    down = min(height, _EXACT_TERMS // across)
+    across = min(width, terms)
+    down = min(height, terms // across)
 
     def sums(piece: tuple[range, ...]) -> Value:
         own, *taps = piece
@@ -102,7 +119,7 @@ def integer_convolution(
         return builder.add(Conv(rule, tile=0), part, kernel, ABSENT, ABSENT, ABSENT)
 
     pieces = product(
-        _pieces(channels, _EXACT_TERMS // (down * across)),
+        _pieces(channels, terms // (down * across)),
         _pieces(height, down),
         _pieces(width, across),
     )
