@@ -56,7 +56,10 @@ class Quantised:
 
     def __init__(self, rng, shape, dtype, axis=None, has_zero=True):
         each = () if axis is None else (shape[axis],)
-        self.levels, self.scale = levels(rng, shape, dtype), np.float32(rng.uniform(1, 3, each) / 99)
+        self.levels, self.scale = (
+            levels(rng, shape, dtype),
+            np.float32(rng.uniform(1, 3, each) / 99),
+        )
         zero = zero_near_middle(rng, dtype, each) if has_zero else None
         spread = [-1 if place == axis else 1 for place in range(len(shape))]
         centred = np.float32(self.levels) - np.reshape(zero if has_zero else 0, spread)
@@ -185,7 +188,9 @@ def test_integer_products_are_exact(here, rng, a_type, b_type, a_shape, b_shape,
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
-@pytest.mark.parametrize(("weight", "zero"), [(127, 0), (-127, 0), (127, -128), (-128, 127), (63, 0)])
+@pytest.mark.parametrize(
+    ("weight", "zero"), [(127, 0), (-127, 0), (127, -128), (-128, 127), (63, 0)]
+)
 def test_the_largest_integer_sums_are_exact(here, weight, zero):
     a, b = np.full((2, 2501), 255, np.uint8), np.full((2501, 3), weight, np.int8)
     (got,) = ours(here, *model_of("MatMulInteger", [a, b, None, np.int8(zero)]))
@@ -352,7 +357,10 @@ def test_lstm_has_the_dequantised_weights(here, rng, direction, by_column):
     rest, each = [bias, None, h, c, peepholes], (sides, 4 * size) if by_column else (sides,)
     weights, parameters, reals = [], [], []
     for depth in 40, size:
-        scale, zero = np.float32(rng.uniform(1, 2, each) / 999), zero_near_middle(rng, np.uint8, each)
+        scale, zero = (
+            np.float32(rng.uniform(1, 2, each) / 999),
+            zero_near_middle(rng, np.uint8, each),
+        )
         zero[:] = zero.flat[0]  # onnxruntime has only one
         weights.append(levels(rng, (sides, depth, 4 * size), np.uint8))
         parameters += [scale, zero]

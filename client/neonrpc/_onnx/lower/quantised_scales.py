@@ -31,7 +31,8 @@ Conversion = Callable[[GraphBuilder, Operand, Operand, Operand], Operand]
 def _converted(w: GraphBuilder, x: Operand, dtype: DType) -> Operand:
     if isinstance(x, Value) or x.dtype == dtype:
         return w.cast(x, dtype)
-    return w.memo.get(("astype", dtype), lambda array: array.astype(dtype), x)
+    array: Array = w.memo.get(("astype", dtype), lambda array: array.astype(dtype), x)
+    return array
 
 
 def as_floats(w: GraphBuilder, x: Operand) -> Operand:
