@@ -25,9 +25,9 @@ def as_typed(name: str, value: Any, dtype: DType) -> Array:
     if dtype == FLOAT32:
         return as_tensor(name, value)
     given = _as_array(name, value)
-    array = _cast(name, given, dtype)
     if given.dtype == BOOL:  # Pillow's masks, for one, store True as 255
-        return _cast(name, np.asarray(_cast(name, given, BOOL).view(UINT8) != 0), dtype)
+        return _cast(name, given.view(UINT8), BOOL).astype(dtype, copy=False)
+    array = _cast(name, given, dtype)
     if given.dtype == dtype:
         return array
     lost = _lost(given, array)
@@ -49,6 +49,8 @@ def _lost(given: Array, array: Array) -> Array:
 
 def _cast(name: str, array: Array, dtype: DType) -> Array:
     check_rank(name, array.ndim)
+    if array.dtype is dtype and array.flags.carray:
+        return array
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.require(array, dtype, ["C", "A"])

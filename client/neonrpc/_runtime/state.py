@@ -9,7 +9,7 @@ import numpy as np
 from .._arguments.tensors import as_tensor, as_typed
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Recurrent
-from .._contract.tensors import FLOAT32, Array
+from .._contract.tensors import FLOAT32, Array, DType
 from .._layers.layer import GraphPart, Layer, Sequential
 
 _INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
@@ -29,6 +29,9 @@ class StateLayout:
             len(owner.states) if isinstance(owner, GraphPart) else 1 + (owner.kind == "lstm")
             for owner in self._owners
         ]
+        self._dtypes = [
+            each.dtypes() if isinstance(each, GraphPart) else {} for each in self._owners
+        ]
         self.arrays = sum(self._counts)
         self._is_one_gru = (
             not self._is_chain and self.arrays == 1 and isinstance(self._owners[0], Recurrent)
@@ -45,7 +48,7 @@ class StateLayout:
                 "state was given, but the model has no recurrent layer, and no graph with state="
             )
         if not self._is_chain:
-            return tuple(_flatten_one("state", state, self._owners[0]))
+            return tuple(_flatten_one("state", state, self._owners[0], self._dtypes[0]))
         if not isinstance(state, list | tuple) or len(state) != count:
             raise InvalidArgument(
                 f"state must be a list with one entry for each of the chain's {count} recurrent "
@@ -54,7 +57,7 @@ class StateLayout:
         return tuple(
             array
             for index, (entry, owner) in enumerate(zip(state, self._owners, strict=True))
-            for array in _flatten_one(f"state[{index}]", entry, owner)
+            for array in _flatten_one(f"state[{index}]", entry, owner, self._dtypes[index])
         )
 
     def nest(self, arrays: Sequence[Array]) -> Any:
@@ -71,7 +74,9 @@ class StateLayout:
         return entries if self._is_chain else entries[0] if entries else {}
 
 
-def _flatten_one(name: str, state: Any, owner: Recurrent | GraphPart) -> list[Array]:
+def _flatten_one(
+    name: str, state: Any, owner: Recurrent | GraphPart, dtypes: Mapping[str, DType]
+) -> list[Array]:
     if isinstance(owner, GraphPart):
         given = {} if state is None else state
         if not isinstance(given, Mapping) or not set(given) <= set(owner.states):
@@ -79,7 +84,6 @@ def _flatten_one(name: str, state: Any, owner: Recurrent | GraphPart) -> list[Ar
             raise refuse(
                 name, found, f"a dict with keys among {', '.join(map(repr, owner.states))}"
             )
-        dtypes = owner.dtypes()
         return [
             _INITIAL
             if given.get(key) is None
