@@ -1,4 +1,4 @@
-"""What each operator of a graph means, in float64 NumPy."""
+"""What each operator of a graph means, in NumPy. What is float32 there is float64 here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._contract import operators
-from .._contract.graph import Graph
-from .._contract.tensors import Array, Shape
-from . import reference
-from .reference import ACTIVATIONS, FUNCTIONS, wide
+from .._contract.graph import Graph, Output
+from .._contract.tensors import FLOAT32, Array, Shape, TensorType
+from . import reference, typed_reference
+from .reference import ACTIVATIONS, FUNCTIONS
 
 _erfc = np.vectorize(math.erfc, otypes=[float])
 # Each takes x, alpha and beta.
@@ -34,7 +34,8 @@ CURVES: dict[str, Callable[[Array, float, float], Any]] = {
     "softsign": lambda x, a, b: x / (1 + np.abs(x)),
     "thresholded_relu": lambda x, a, b: np.where(x <= a, 0, x),
 }
-_REDUCTIONS: dict[str, Any] = {"sum": np.sum, "mean": np.mean, "maximum": np.max, "minimum": np.min}
+STEPS: dict[str, Any] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "sign": np.sign}
+_REDUCTIONS = {"sum": np.add, "product": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
 
 def _patches(
@@ -87,11 +88,26 @@ def _recur(rule: operators.Recur, inputs: Sequence[Array], shape: Shape) -> list
     return [y, *np.swapaxes(finals, 0, 1)]
 
 
+def _reduce(rule: operators.Reduce, x: Array) -> Any:
+    axes = tuple({axis % x.ndim for axis in rule.axes})
+    if rule.kind == "mean":
+        return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+    least, most = typed_reference.cast(np.array([-np.inf, np.inf]), x.dtype)
+    start = {"sum": 0, "product": 1, "maximum": least, "minimum": most}[rule.kind]
+    return _REDUCTIONS[rule.kind].reduce(x, axes, x.dtype, keepdims=True, initial=start)
+
+
+def _centred(a: Array, b: Array, a_zero: Array, b_zero: Array) -> list[Array]:
+    return [a.astype(np.int64) - a_zero, b.astype(np.int64) - b_zero]
+
+
 def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any:
     x = inputs[0]
     match rule:
         case operators.Apply():
             return FUNCTIONS[rule.function][0](*inputs)
+        case operators.Activation() if rule.kind in STEPS:
+            return STEPS[rule.kind](x)
         case operators.Activation():
             return CURVES[rule.kind](x, rule.alpha, rule.beta)
         case operators.Convolve():
@@ -101,7 +117,7 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
         case operators.Pool():
             return _pool(rule, x, shape)
         case operators.Reduce():
-            return _REDUCTIONS[rule.kind](x, rule.axes, keepdims=True)
+            return _reduce(rule, x)
         case operators.Softmax():
             return reference.softmax(x, rule.axis)
         case operators.Resample():
@@ -119,18 +135,58 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
             return np.concatenate(inputs, rule.axis)
         case operators.Gather():
             return x.take(rule.indices, rule.axis)
+        case operators.Cast():
+            return typed_reference.cast(x, np.dtype(rule.dtype))
+        case operators.Exact():
+            return typed_reference.exact(rule.function, *inputs)
+        case operators.Where():
+            return np.where(x, inputs[1], inputs[2])
+        case operators.CumSum():
+            return x.cumsum(rule.axis, x.dtype)
+        case operators.Lookup():
+            return typed_reference.lookup(*inputs)
+        case operators.Scatter():
+            return typed_reference.scatter(rule.reduction, *inputs)
+        case operators.Suppress():
+            return typed_reference.suppress(rule.most, inputs)
+        case operators.Quantize():
+            return typed_reference.quantize(*inputs)
+        case operators.Dequantize():
+            return (x.astype(float) - inputs[2]) * inputs[1]
+        case operators.IntegerMatMul():
+            return np.matmul(*_centred(*inputs))
+        case operators.IntegerConvolve():
+            return _convolve(rule.rule, _centred(*inputs), shape)
+
+
+def _all(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> list[Any]:
+    match rule:
+        case operators.Recur():
+            return _recur(rule, inputs, shape)
+        case operators.TopK():
+            return typed_reference.top_k(rule, inputs[0])
+        case operators.NonZero():
+            return typed_reference.non_zero(inputs[0])
+    return [_one(rule, inputs, shape)]
+
+
+def _held(value: Any, type_: TensorType) -> Array:
+    return np.asarray(value).astype(float if type_.dtype == FLOAT32 else type_.dtype, copy=False)
+
+
+def _in_use(output: Output, values: Sequence[Array]) -> Array:
+    y = values[output.value]
+    return y if output.length is None else y.take(np.arange(values[output.length]), output.axis)
 
 
 def run_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """From the inputs and the states to the outputs and the next states."""
     types, results = graph.infer()
-    shapes = [each.shape for each in types]
     with np.errstate(all="ignore"):
-        values = wide(*inputs, *graph.constants)
+        values = [*map(_held, [*inputs, *graph.constants], types)]
         for node, made in zip(graph.nodes, results, strict=True):
-            rule, given = node.operator, [values[value] for value in node.inputs]
-            if isinstance(rule, operators.Recur):
-                values += _recur(rule, given, shapes[made[0]])
-            else:
-                values += wide(_one(rule, given, shapes[made[0]]))
-    return [values[each.value] for each in graph.outputs] + [values[s.next] for s in graph.states]
+            given = [values[value] for value in node.inputs]
+            outputs = _all(node.operator, given, types[made[0]].shape)
+            values += map(_held, outputs, types[made.start : made.stop])
+    outputs = [_in_use(each, values) for each in graph.outputs]
+    return outputs + [values[state.next] for state in graph.states]

@@ -16,7 +16,7 @@ from .._layers.layer import GraphPart, Layer
 from .graph_reference import CURVES
 
 _EXTENTS = (1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 33)
-_MOST_ELEMENTS = 40_000
+MOST_ELEMENTS = 40_000
 
 
 class WrittenGraph(GraphPart, Layer):
@@ -51,7 +51,7 @@ class RandomGraph:
                 made = self._pick(*rules)(source)
             except InvalidArgument:  # a window that does not fit
                 continue
-            if isinstance(made, Value) and math.prod(made.shape) <= _MOST_ELEMENTS:
+            if isinstance(made, Value) and math.prod(made.shape) <= MOST_ELEMENTS:
                 self._values.append(made)
         # A cache that shifts, or any value of its shape.
         shifted = w.concat([w.slice(state, 2, range(1, shape[2])), w.slice(x, 2, range(1))], 2)
