@@ -43,7 +43,9 @@ def check(device, write, *arrays):
     """write(builder, *inputs) gives a list of outputs."""
     graph = written(write, arrays)
     makers = {made: n for n, all in zip(graph.nodes, graph.infer()[1], strict=True) for made in all}
-    pairs = zip(graph.outputs, results(device, graph, arrays), run_graph(graph, arrays), strict=True)
+    pairs = zip(
+        graph.outputs, results(device, graph, arrays), run_graph(graph, arrays), strict=True
+    )
     for output, got, exact in pairs:
         assert_same(got, exact, (makers.get(output.value), graph.inputs))
 

@@ -17,6 +17,7 @@ from .._layers.recurrent import GRU, LSTM
 from . import reference
 from .graph_reference import CURVES, run_graph
 from .random_graphs import RandomGraph, WrittenGraph
+from .random_typed_graphs import RandomTypedGraph, any_values, is_same
 from .reference import ACTIVATIONS, FUNCTIONS, relative_error, ulp_error, wide
 
 Errors = Iterator[float]
@@ -30,7 +31,7 @@ _SPECIAL = np.array([np.nan, *_POSITIVE, *np.negative(_POSITIVE)], np.float32)
 class Check(NamedTuple):
     name: str
     bound: float
-    unit: str  # "ULP", "levels", or "relative" to the largest exact value
+    unit: str  # "ULP", "levels", wrong "results", or "relative" to the largest exact value
     errors: Callable[["Trial"], Errors]
 
 
@@ -186,6 +187,15 @@ class Trial:
             ):
                 yield relative_error(got, exact, least=1)
 
+    def typed_graphs(self, count: int = 60) -> Errors:
+        for _ in range(count):
+            graph = RandomTypedGraph(self._random).write(8)
+            x, state = (any_values(self._random, t.dtype, t.shape) for t in graph.fed_types())
+            with self._load(WrittenGraph(graph)) as model:
+                outputs, final = model(x, {"state": state})
+            pairs = zip([*outputs, final["state"]], run_graph(graph, [x, state]), strict=True)
+            yield sum(not is_same(got, exact) for got, exact in pairs)
+
 
 def _worst_ulp(got: Array, exact: Array, correctly_rounded: bool) -> float:
     if got.shape != exact.shape:
@@ -251,4 +261,5 @@ CHECKS = [
     ),
     _relative("activations of graphs", Trial.curves, 1e-6),
     _relative("random graphs", Trial.graphs, 1e-4),
+    Check("integers, masks and indices", 0, "results", Trial.typed_graphs),
 ]

@@ -176,7 +176,7 @@ def _held(value: Any, type_: TensorType) -> Array:
 
 def _in_use(output: Output, values: Sequence[Array]) -> Array:
     y = values[output.value]
-    return y if output.length is None else y.take(np.arange(values[output.length]), output.axis)
+    return y if output.length is None else y.take(range(int(values[output.length])), output.axis)
 
 
 def run_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

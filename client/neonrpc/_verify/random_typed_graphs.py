@@ -36,6 +36,7 @@ def any_values(random: np.random.Generator, dtype: DType, shape: Sequence[int]) 
     if dtype == BOOL:
         return np.asarray(random.random(shape) < 0.5)
     small = np.asarray(random.integers(-9, 10, shape))
+    kinds: tuple[Array, ...]
     if dtype.kind == "f":
         extremes = [np.nan, np.inf, -np.inf, -0.0, np.finfo(dtype).max, np.finfo(dtype).min]
         kinds = small / 2, 300 * random.standard_normal(shape), random.choice(extremes, shape)
