@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import grpc
 import numpy as np
+import onnx
 import pytest
 
 import neonrpc
@@ -15,6 +16,7 @@ from neonrpc._verify.random_graphs import WrittenGraph
 from neonrpc._wire.methods import messages
 from neonrpc._wire.schema import TRANSFER
 from neonrpc._wire.writer import Writer
+from onnx_models import make_model, node
 from raw import streamed
 
 each_type = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -347,3 +349,25 @@ def test_made_up_inputs_are_valid_and_vary():
     for dtype in DTYPES:
         x = made_up_inputs(delay(dtype, ()).fixed, random)["x"]
         assert (x.dtype, x.shape) == (dtype, ())
+
+
+def test_a_chain_of_graphs_with_open_shapes_keeps_the_type(either):
+    file = make_model([node("Identity", ["x"], ["y"])], {"x": ["n"]})
+    for port in (*file.graph.input, *file.graph.output):
+        port.type.tensor_type.elem_type = onnx.TensorProto.INT64
+    layer = neonrpc.Graph.from_onnx(file)
+    model = either.load(neonrpc.Sequential(neonrpc.Reshape((-1,)), layer, layer))
+    with model.stream() as stream:
+        for x in (extremes(INT64, 2, 3), extremes(INT64, 1, 4)):
+            same(model(x.tolist()), x.ravel())
+            same(stream.step(x.tolist()), x.ravel())
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_result_is_cut_after_a_recurrent_layer(either, random, count):
+    inputs, outputs = (graph.Input("x", (1, 4)),), (graph.Output("y", 0, 1),)
+    cut = WrittenGraph(graph.Graph(inputs, (), (np.array(count, INT64),), (), outputs))
+    model, x = either.load(neonrpc.Sequential(random.gru(3, 4), cut)), random(1, 3)
+    with model.stream() as stream:
+        same(y := stream.step(x[0]), model(x)[0])
+    assert y.shape == (count, 4)
