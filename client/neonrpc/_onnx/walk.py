@@ -15,7 +15,7 @@ import numpy as np
 from .._contract.errors import InvalidArgument, LimitExceeded
 from .._contract.layers import NARROWED_FROM
 from .._contract.sizes import format_size
-from .._contract.tensors import FLOAT32
+from .._contract.tensors import BYTES, FLOAT32
 from .._graph.builder import GraphBuilder
 from .._graph.values import (
     Bounded,
@@ -30,10 +30,11 @@ from .._graph.values import (
     is_data,
 )
 from . import bounded, control
-from .file import MAX_FILE_NODES
+from .file import MAX_FILE_NODES, dtype_of
 from .fold import FOLDS, fold
 from .functions import definition, schema_with_body, signature
-from .lower import LEFT_TO_THE_BOARD, RULES, lower
+from .lower import LEFT_TO_THE_BOARD, RULES, lower, quantised
+from .lower.quantised_scales import dequantise
 from .refusals import Refusals, unsupported
 from .scope import Scope, Site
 
@@ -42,6 +43,12 @@ MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's
 _Walk: TypeAlias = Generator[tuple[Scope, str], Known, Known]
 _READS_ONLY_A_SHAPE = ("Shape", "Size")
 _DECIDED = "If", [np.ndarray]
+
+
+def _widens_weights(cast: Site, x: Known = None, *_: Known) -> bool:
+    """Some quantisers write DequantizeLinear as a Cast and a Mul."""
+    is_weight = isinstance(x, np.ndarray) and x.dtype in BYTES and x.size >= NARROWED_FROM
+    return is_weight and dtype_of(cast.attributes["to"]).kind == "f"
 
 
 class Walk:
@@ -53,6 +60,7 @@ class Walk:
         self._undecided: set[Scope] = set()  # branches that may never be taken
         self._guards: dict[Scope, Operand] = {}  # of the branches that data chooses
         self._entered_nodes = 0
+        self._is_quantised = any(site.operator in quantised.RULES for site in top.sites)
         self.refusals = Refusals()
 
     def value(self, scope: Scope, name: str) -> Known:
@@ -245,8 +253,13 @@ class Walk:
         if not has_rule:
             types = signature(inputs)
             return self._builder.memo.get((site, types), lambda: definition(site, types))
-        if has_data:
+        if has_data or operator in quantised.RULES:
             return self._lower(site, inputs)
+        if operator == "Cast" and self._is_quantised and _widens_weights(site, *inputs):
+            x = site.node(inputs)[0]
+            return [
+                dequantise(self.builder_at(site), x, np.ones((), FLOAT32), np.zeros((), x.dtype))
+            ]
         if operator in LEFT_TO_THE_BOARD:
             made = self._lower(site, inputs)
             check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
