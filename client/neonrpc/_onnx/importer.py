@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 
 from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph, Output
@@ -23,6 +24,7 @@ from .._contract.tensors import (
 from .._graph.builder import GraphBuilder
 from .._graph.memo import Memo
 from .._graph.values import Bounded, Known, Unknown, folded
+from .cut import Cut
 from .file import OnnxFile, computed_as
 from .ports import Port, Signature, type_name
 from .scope import Scope, Site
@@ -36,14 +38,15 @@ _TYPES = f"{', '.join(map(str, DTYPES[:-1]))} or {DTYPES[-1]}"
 class Importer:
     def __init__(self, source: Any, shapes: Any, constants: Any, state: Any, outputs: Any) -> None:
         self._file = OnnxFile(source)
-        if (opset := self._file.versions.get("", 0)) < _OLDEST_OPSET:
+        self._top, self._memo = Scope(self._file, self._file.model.graph), Memo()
+        opset = self._file.versions.get("", 0)
+        if opset < _OLDEST_OPSET and any(_is_outdated(s, opset) for s in self._top.every_site()):
             raise InvalidArgument(
                 f"{self._file.label} has opset {opset}; raise it to {_OLDEST_OPSET} or later with "
                 "onnx.version_converter"
             )
         self.name = self._file.path.stem if self._file.path else None
         self.ports = ports = Signature(self._file, shapes, constants, state, outputs)
-        self._top, self._memo = Scope(self._file, self._file.model.graph), Memo()
         self._order: list[Site] = []
         self._states = StateShapes(ports, self._write)
         self.fixed: Graph | None = None
@@ -91,6 +94,13 @@ class Importer:
         wanted = [*ports.outputs, *ports.feedback.values()]
         return walk, {name: walk.value(self._top, name) for name in wanted}
 
+    def _refusal(self, walk: Walk, subject: str) -> InvalidArgument:
+        cut = Cut(self._top, walk.values[self._top], walk.refusals.sites)
+        lost = [name for name, source in self.ports.feedback.items() if source in cut.lost]
+        kept = {source for name, source in self.ports.feedback.items() if name not in lost}
+        outputs = [name for name in cut.before(self.ports.outputs) if name not in kept]
+        return walk.refusals.error(subject, outputs, lost)
+
     def _count(self, walk: Walk) -> None:
         """For the summary."""
         nodes = list(walk.reached_by_data())
@@ -125,7 +135,7 @@ class Importer:
                 f"constants={{{wrong[0].name!r}: ...}}"
             )
         if walk.refusals:
-            raise walk.refusals.error(self._file.label)
+            raise self._refusal(walk, self._file.label)
 
     def _write(self, shapes: Sequence[Shape], state_shapes: dict[str, Shape]) -> Graph:
         ports, builder = self.ports, GraphBuilder(Memo(self._memo))
@@ -145,7 +155,7 @@ class Importer:
         walk, results = self._walk(builder, given)
         if walk.refusals:
             inputs = ", ".join(f"{name} {value.shape}" for name, value in fed.items())
-            raise walk.refusals.error(f"{self._file.label}, fed {inputs},")
+            raise self._refusal(walk, f"{self._file.label}, fed {inputs},")
         declared = {name: port.dtype for name, port in ports.tensors.items()}
         following = {
             name: _as_result(builder, source, results[source], states[name].dtype)
@@ -167,6 +177,16 @@ class Importer:
         self._memo, self._order = builder.memo, walk.certain_order()
         named = {output.name: output for output in graph.outputs}
         return replace(graph, outputs=tuple(named[name] for name in ports.outputs))  # with repeats
+
+
+def _is_outdated(site: Site, opset: int) -> bool:
+    """Whether its operator changed between that opset and the oldest that has rules."""
+    if not onnx.defs.has(site.operator):
+        return False
+    try:
+        return bool(onnx.defs.get_schema(site.operator, _OLDEST_OPSET).since_version > opset)
+    except onnx.defs.SchemaError:
+        return True
 
 
 def _port_of(output: Output, type_: TensorType) -> Port:

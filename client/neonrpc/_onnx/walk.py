@@ -196,7 +196,7 @@ class Walk:
         while outer and outer.scope not in self._undecided:
             outer = outer.scope.within
         if not outer:
-            self.refusals.add(site.proto.op_type, site.label, reason)
+            self.refusals.add(site, reason)
         return Unknown(is_data=True)
 
     def _survey_branches(self, site: Site, inputs: Sequence[Known]) -> _Walk:

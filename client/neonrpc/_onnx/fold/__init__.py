@@ -7,13 +7,39 @@ import numpy as np
 
 from ..._contract.tensors import FLOAT32
 from ..._graph.values import Known
-from ..lower import RULES, Rule, elementwise, lower, norms, products
+from ..lower import (
+    RULES,
+    Rule,
+    einsum,
+    elementwise,
+    fourier,
+    lower,
+    norms,
+    products,
+    reductions,
+    sampling,
+    transcendental,
+)
 from ..node import Node
 from . import arithmetic, tensors
-from .folder import Folder, is_float
+from .exact import is_float
+from .folder import Folder
 
 FOLDS: dict[str, Rule] = {**RULES, **arithmetic.RULES, **tensors.RULES}
-_COMPUTES = {*elementwise.RULES, *norms.RULES, *products.RULES, "Einsum", "Mean"}
+_COMPUTES = {
+    name
+    for kind in (
+        einsum,
+        elementwise,
+        fourier,
+        norms,
+        products,
+        reductions,
+        sampling,
+        transcendental,
+    )
+    for name in kind.RULES
+}
 
 
 def fold(node: Node) -> tuple[Sequence[Known], bool]:

@@ -11,6 +11,7 @@ from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import Array, DType, Shape, broadcast
 from ..._graph.builder import EXACT, GraphBuilder
 from ..._graph.values import Operand, check_constant
+from .exact import converted, exactly, is_float, places_of, ranked, scattered
 
 _erf, _erfc = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
 _IN_ANY_TYPE: dict[str, Callable[..., Any]] = {
@@ -39,9 +40,7 @@ _CURVES: dict[str, Callable[[Array, float, float], Any]] = {
     "thresholded_relu": lambda x, a, b: np.where(x <= a, 0, x),
 }
 
-
-def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+_WHOLE = {"ceil": np.ceil, "floor": np.floor, "round": np.rint, "sign": np.sign}
 
 
 def _check_growth(result: Shape, inputs: Sequence[Array]) -> None:
@@ -49,13 +48,13 @@ def _check_growth(result: Shape, inputs: Sequence[Array]) -> None:
         check_constant(inputs[0].itemsize * math.prod(result))
 
 
-def check_broadcast(*arrays: Any) -> None:
+def _check_broadcast(*arrays: Any) -> None:
     _check_growth(broadcast([each.shape for each in arrays]), arrays)
 
 
-def check_divisor(divisor: Array) -> None:
-    if not is_float(divisor.dtype) and not divisor.all():
-        raise InvalidArgument("it divides an integer by 0")
+def _check_alike(*arrays: Any) -> None:
+    if len({each.dtype for each in arrays}) > 1:
+        raise InvalidArgument("its inputs have different types")
 
 
 class Folder(GraphBuilder):
@@ -64,29 +63,57 @@ class Folder(GraphBuilder):
     def apply(self, function: str, *given: Any) -> Operand:
         dtype = next(each.dtype for each in given if isinstance(each, np.ndarray))
         operands = [each if isinstance(each, np.ndarray) else _typed(each, dtype) for each in given]
-        if function != "pow" and any(each.dtype != dtype for each in operands):
-            raise InvalidArgument("its inputs have different types")
-        check_broadcast(*operands)
-        x, y, is_integer = operands[0], operands[-1], not is_float(dtype)
+        if function != "pow":
+            _check_alike(*operands)
+        if function in operators.EXACT_FUNCTIONS and not any(is_float(x.dtype) for x in operands):
+            return self.exact(function, *operands)
+        _check_broadcast(*operands)
         self.is_exact &= function in EXACT
-        if is_integer and function == "div":
-            check_divisor(y)
-            result = (x - np.fmod(x, y)) // y  # towards 0
-        elif is_integer and function == "pow" and not is_float(y.dtype) and (y >= 0).all():
-            result = np.power(x.astype(np.uint64), y.astype(np.uint64))  # which wraps as x would
-        elif function in _IN_FLOAT64:
+        if function in _IN_FLOAT64:
             result = _IN_FLOAT64[function](*(each.astype(float) for each in operands))
         else:
             result = _IN_ANY_TYPE[function](*operands)
         return np.asarray(result).astype(dtype, copy=False)
 
+    def cast(self, x: Any, dtype: DType) -> Operand:
+        check_constant(x.size * max(dtype.itemsize - x.itemsize, 0))
+        return x if x.dtype == dtype else converted(x, dtype)
+
     def emit_all(self, operator: operators.Operator, *inputs: Any) -> list[Operand]:
+        x = inputs[0]
+        match operator:
+            case operators.Exact():
+                _check_alike(*inputs)
+                _check_broadcast(*inputs)
+                result = exactly(operator.function, *inputs)
+            case operators.Where():
+                _check_alike(*inputs[1:])
+                _check_broadcast(*inputs[::-1])
+                result = np.where(x, inputs[1], inputs[2])
+            case operators.Lookup():
+                _check_growth((max(map(len, inputs)), inputs[1].shape[1], x.shape[-1]), inputs)
+                result = x[places_of(*inputs)]
+            case operators.Scatter():
+                _check_alike(x, inputs[2])
+                self.is_exact &= operator.reduction == "none"
+                result = scattered(operator, *inputs)
+            case operators.TopK():
+                return [*ranked(operator, x)]
+            case operators.Activation(kind) if kind in _WHOLE:
+                result = _WHOLE[kind](x)
+            case _:
+                result = self._compute(operator, inputs)
+        return [np.asarray(result)]
+
+    def _compute(self, operator: operators.Operator, inputs: Sequence[Array]) -> Array:
         assert isinstance(operator, operators.Arithmetic)
         x, (shape,) = inputs[0], operator.shapes([each.shape for each in inputs])
         _check_growth(shape, inputs)
         match operator:
             case operators.Expand():
-                return [np.broadcast_to(x, shape)]
+                return np.broadcast_to(x, shape)
+            case operators.CumSum():
+                result = x.cumsum(operator.axis, x.dtype)
             case operators.Activation():
                 result = _CURVES[operator.kind](x.astype(float), operator.alpha, operator.beta)
             case operators.MatMul():
@@ -99,7 +126,7 @@ class Folder(GraphBuilder):
             case operators.Reduce():
                 result = self._reduce(operator, x)
         self.is_exact = False
-        return [np.asarray(result).astype(x.dtype, copy=False)]
+        return np.asarray(result).astype(x.dtype, copy=False)
 
     def _reduce(self, rule: operators.Reduce, x: Array) -> Any:
         if rule.kind in ("maximum", "minimum"):
@@ -108,6 +135,8 @@ class Folder(GraphBuilder):
                 ends = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
             initial = ends[0] if rule.kind == "maximum" else ends[1]
             return getattr(np, rule.kind).reduce(x, rule.axes, keepdims=True, initial=initial)
+        if rule.kind == "product":
+            return x.prod(rule.axes, x.dtype, keepdims=True)
         total = np.asarray(x.sum(rule.axes, float if is_float(x.dtype) else None, keepdims=True))
         count = math.prod(x.shape[axis] for axis in rule.axes)
         return total if rule.kind == "sum" else self.apply("div", total, count)

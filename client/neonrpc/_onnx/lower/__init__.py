@@ -7,32 +7,52 @@ from ..._graph.builder import GraphBuilder
 from ..._graph.values import Known
 from ..node import Node
 from . import (
+    casts,
+    einsum,
     elementwise,
+    features,
+    fourier,
     images,
     indexing,
+    making,
+    masks,
     movement,
     norms,
     products,
     quantised,
+    ranking,
     recurrent,
+    reductions,
     resize,
+    sampling,
     sequences,
+    transcendental,
     transposed,
 )
 
 # A rule gives a result, or a tuple of them.
 Rule = Callable[[GraphBuilder, Node], Known | tuple[Known, ...]]
 RULES: dict[str, Rule] = {
+    **casts.RULES,
+    **einsum.RULES,
     **elementwise.RULES,
+    **features.RULES,
+    **fourier.RULES,
     **images.RULES,
     **indexing.RULES,
+    **making.RULES,
+    **masks.RULES,
     **movement.RULES,
     **norms.RULES,
     **products.RULES,
     **quantised.RULES,
+    **ranking.RULES,
     **recurrent.RULES,
+    **reductions.RULES,
     **resize.RULES,
+    **sampling.RULES,
     **sequences.RULES,
+    **transcendental.RULES,
     **transposed.RULES,
 }
 # NumPy has no part in these, even when their inputs are constant.
@@ -46,6 +66,8 @@ LEFT_TO_THE_BOARD = {
 
 
 def lower(builder: GraphBuilder, node: Node, rules: dict[str, Rule] = RULES) -> Sequence[Known]:
+    if node.operator not in casts.RULES and any(map(casts.is_held, node.inputs)):
+        return casts.through_holders(builder, node, lambda held: lower(builder, held, rules))
     try:
         made = rules[node.operator](builder, node)
     except Error:

@@ -1,15 +1,16 @@
 """Convolution and pooling, which the server has for two axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._contract.errors import InvalidArgument
 from ..._contract.operators import Convolve, Pool, as_image
-from ..._contract.tensors import Shape, expect_numbers, with_extent
-from ..._graph.builder import GraphBuilder
+from ..._contract.tensors import BYTES, FLOAT32, Shape, expect_numbers, with_extent
+from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, Value
 from ..node import Node
 
@@ -46,7 +47,7 @@ def as_written(node: Node, kernel: Sequence[int]) -> list[Slide]:
     return list(map(Slide, kernel, strides, dilations, pads, pads[count:]))
 
 
-def _slides(node: Node, kernel: Sequence[int]) -> list[Slide]:
+def slides_of(node: Node, kernel: Sequence[int]) -> list[Slide]:
     slides, mode = as_written(node, kernel), auto_pad(node)
     if not mode.startswith("SAME"):
         return slides
@@ -74,7 +75,7 @@ def check_ranks(x: Operand, weight: Operand) -> None:
 def _conv(w: GraphBuilder, node: Node) -> Operand:
     x, weight, bias = node[0], node[1], node.optional(2)
     check_ranks(x, weight)
-    slides = _slides(node, weight.shape[2:])
+    slides = slides_of(node, weight.shape[2:])
     padding = w.paddings.get(x.number) if isinstance(x, Value) else None
     # A convolution may skip its own padding, where an infinite weight would give NaN.
     if (
@@ -95,13 +96,31 @@ def _conv(w: GraphBuilder, node: Node) -> Operand:
     )
 
 
-def _pool(w: GraphBuilder, node: Node) -> Operand:
-    x, slides = node[0], _slides(node, node.get("kernel_shape"))
+def _max_pool(w: GraphBuilder, node: Node) -> Operand:
+    x = node[0]
+    return w.cast(_pool(w, node, w.cast(x, FLOAT32) if x.dtype in BYTES else x), x.dtype)
+
+
+def _norm_pool(w: GraphBuilder, node: Node) -> Operand:
+    p, slides = node.get("p", 2), slides_of(node, node.get("kernel_shape"))
+    powers = w.apply("pow", w.apply("abs", node[0]), p)
+    counting = replace(node, attributes=node.attributes | {"count_include_pad": 1})
+    mean = _pool(w, counting, powers)
+    for axis, slide in enumerate(slides, 2):  # a last window may overhang, and count fewer
+        left = powers.shape[axis] + slide.before + slide.after
+        left = left - positions(mean.shape[axis]).astype(int) * slide.stride
+        counts = np.minimum(-(-left // slide.dilation), slide.taps).astype(FLOAT32)
+        mean = w.apply("mul", mean, counts.reshape(-1, *[1] * (len(mean.shape) - axis - 1)))
+    return w.apply("pow", mean, 1 / p)
+
+
+def _pool(w: GraphBuilder, node: Node, x: Operand) -> Operand:
+    slides = slides_of(node, node.get("kernel_shape"))
     rounds_up = bool(node.get("ceil_mode")) and not auto_pad(node).startswith("SAME")
 
     def pooled(image: Operand, some: Sequence[Slide]) -> Operand:
         rule = Pool(
-            node.operator == "AveragePool",
+            node.operator != "MaxPool",
             tuple(slide.taps for slide in [Slide(), *some][-2:]),
             *geometry(some),
             rounds_up,
@@ -123,4 +142,9 @@ def _pool(w: GraphBuilder, node: Node) -> Operand:
     return x
 
 
-RULES = {"AveragePool": _pool, "Conv": _conv, "MaxPool": _pool}
+RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {
+    "AveragePool": lambda w, node: _pool(w, node, node[0]),
+    "Conv": _conv,
+    "LpPool": _norm_pool,
+    "MaxPool": _max_pool,
+}

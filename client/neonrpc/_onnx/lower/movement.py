@@ -7,10 +7,9 @@ from itertools import accumulate
 import numpy as np
 
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.tensors import DTYPES, Shape, resolve_axis, with_extent
+from ..._contract.tensors import Shape, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder, ZeroPadding, positions
 from ..._graph.values import Known, Operand, Value
-from ..file import computed_as, dtype_of
 from ..node import Node
 
 
@@ -25,8 +24,12 @@ def _reshape(w: GraphBuilder, node: Node) -> Operand:
     x, shape = node[0], node.numbers(1, "shape")
     if not node.get("allowzero"):
         shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) and math.prod(x.shape) % rest == 0:
-        shape[shape.index(-1)] = math.prod(x.shape) // rest
+    if shape.count(-1) == 1:
+        size, rest = math.prod(x.shape), -math.prod(shape)
+        if not size and not rest:  # an empty axis on both sides leaves the others to decide
+            size, rest = math.prod(filter(None, x.shape)), -math.prod(filter(None, shape))
+        if rest and size % rest == 0:
+            shape[shape.index(-1)] = size // rest
     return w.reshape(x, shape)
 
 
@@ -67,6 +70,10 @@ def _slice(w: GraphBuilder, node: Node) -> Operand:
         extent = x.shape[axis]
         x = w.slice(x, axis, range(extent)[max(start, -extent) : end : step])
     return x
+
+
+def flipped(w: GraphBuilder, x: Operand, axis: int) -> Operand:
+    return w.slice(x, axis, range(x.shape[axis])[::-1])
 
 
 def split(w: GraphBuilder, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
@@ -160,12 +167,12 @@ def _depth_to_space(w: GraphBuilder, node: Node) -> Operand:
     return w.transpose(w.reshape(y, (batch, height * block, width * block, channels)), (0, 3, 1, 2))
 
 
-def _cast(w: GraphBuilder, node: Node) -> Operand:
-    x, like = node[0], node.optional(1)
-    dtype = dtype_of(node.get("to")) if like is None else like.dtype
-    if dtype not in DTYPES:
-        raise InvalidArgument(f"a conversion of data to {dtype} is not supported")
-    return w.cast(w.cast(x, dtype), computed_as(dtype))
+def _space_to_depth(w: GraphBuilder, node: Node) -> Operand:
+    (batch, channels, height, width), block = node[0].shape, node.get("blocksize")
+    y = w.reshape(node[0], (batch, channels, height // block, block, width // block, block))
+    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    shape = batch, channels * block**2, height // block, width // block
+    return w.reshape(w.transpose(y, order), shape)
 
 
 def _shape(w: GraphBuilder, node: Node) -> Operand:
@@ -173,8 +180,6 @@ def _shape(w: GraphBuilder, node: Node) -> Operand:
 
 
 RULES: dict[str, Callable[[GraphBuilder, Node], Known | tuple[Known, ...]]] = {
-    "Cast": _cast,
-    "CastLike": _cast,
     "Concat": lambda w, node: w.concat(node.operands, node.get("axis")),
     "DepthToSpace": _depth_to_space,
     "Dropout": _dropout,
@@ -186,6 +191,7 @@ RULES: dict[str, Callable[[GraphBuilder, Node], Known | tuple[Known, ...]]] = {
     "Shape": _shape,
     "Size": lambda w, node: np.array(math.prod(node[0].shape), np.int64),
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,

@@ -1,33 +1,19 @@
-"""Reductions, and the normalisations that are made of them."""
+"""Normalisations."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
-from ..._contract.errors import InvalidArgument
+import numpy as np
+
+from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.operators import Activation, Softmax
-from ..._contract.tensors import Array, resolve_axis
+from ..._contract.tensors import Array, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
 from ..node import Node
-
-
-def reduce_by(formula: Callable[[GraphBuilder, Any, list[int]], Operand]) -> Callable[..., Operand]:
-    """The rule for a Reduce operator, from a formula that keeps the axes."""
-
-    def rule(w: GraphBuilder, node: Node) -> Operand:
-        x = node[0]
-        axes = sorted(
-            {resolve_axis("one of the axes", a, x.shape) for a in node.numbers(1, "axes")}
-        )
-        if not axes and not node.get("noop_with_empty_axes"):
-            axes = list(range(len(x.shape)))
-        y = formula(w, x, axes)
-        if node.get("keepdims", 1):
-            return y
-        return w.reshape(y, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
-
-    return rule
+from .reductions import norm
 
 
 def _softmax(w: GraphBuilder, node: Node) -> Operand:
@@ -137,21 +123,35 @@ def _layer_norm(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     return y, mean, inverse
 
 
+def _unit_norm(w: GraphBuilder, node: Node) -> Operand:
+    x = node[0]
+    length = norm(w, x, [resolve_axis("axis", node.get("axis", -1), x.shape)], node.get("p", 2))
+    return w.apply(
+        "div", x, w.where(w.exact("equal", length, 0), np.array(np.inf, x.dtype), length)
+    )
+
+
+def _local_response(w: GraphBuilder, node: Node) -> Operand:
+    x, size, channels = node[0], node.get("size"), node[0].shape[1]
+    if size < 1:
+        raise refuse("size", size, "a positive number")
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    ends = [w.expand(w.zeros((), x.dtype), with_extent(x.shape, 1, n)) for n in (before, after)]
+    squares = w.concat([ends[0], w.apply("mul", x, x), ends[1]], 1)
+    near = (w.slice(squares, 1, range(i, i + channels)) for i in range(before + after + 1))
+    total = reduce(partial(w.apply, "add"), near)
+    base = w.apply("fma", total, node.get("alpha", 1e-4) / size, node.get("bias", 1.0))
+    return w.apply("mul", x, w.apply("pow", base, -node.get("beta", 0.75)))
+
+
 RULES: dict[str, Callable[[GraphBuilder, Node], Operand | tuple[Operand, ...]]] = {
     "BatchNormalization": _batch_norm,
-    "GlobalAveragePool": lambda w, node: w.reduce("mean", node[0], range(2, len(node[0].shape))),
-    "GlobalMaxPool": lambda w, node: w.reduce("maximum", node[0], range(2, len(node[0].shape))),
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
+    "LRN": _local_response,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
+    "LpNormalization": _unit_norm,
     "RMSNormalization": _rms_norm,
-    "ReduceL2": reduce_by(
-        lambda w, x, on: w.apply("sqrt", w.reduce("sum", w.apply("mul", x, x), on))
-    ),
-    "ReduceMax": reduce_by(lambda w, x, on: w.reduce("maximum", x, on)),
-    "ReduceMean": reduce_by(lambda w, x, on: w.reduce("mean", x, on)),
-    "ReduceMin": reduce_by(lambda w, x, on: w.reduce("minimum", x, on)),
-    "ReduceSum": reduce_by(lambda w, x, on: w.reduce("sum", x, on)),
     "Softmax": _softmax,
 }

@@ -16,7 +16,7 @@ from ..._graph.builder import GraphBuilder
 from ..._graph.values import Operand
 from ..file import dtype_of
 from ..node import Node
-from . import elementwise, images, norms, products, recurrent
+from . import elementwise, images, norms, products, recurrent, reductions
 from .quantised_scales import (
     Conversion,
     along,
@@ -36,6 +36,7 @@ _FLOAT_RULES: dict[str, Callable[[GraphBuilder, Node], Any]] = {
     **norms.RULES,
     **products.RULES,
     **recurrent.RULES,
+    **reductions.RULES,
 }
 
 
@@ -200,7 +201,9 @@ def _integer_product(w: GraphBuilder, node: Node) -> Operand:
 def _integer_conv(w: GraphBuilder, node: Node) -> Operand:
     x, weight = node[0], node[1]
     images.check_ranks(x, weight)
-    rule = Convolve(*images.geometry(images._slides(node, weight.shape[2:])), node.get("group", 1))
+    rule = Convolve(
+        *images.geometry(images.slides_of(node, weight.shape[2:])), node.get("group", 1)
+    )
     weight = w.reshape(weight, as_image(weight.shape))
     zeros = _zero_of(w, node, 0, x, 1), _zero_of(w, node, 1, weight, 0)
     return w.emit(IntegerConvolve(rule), x, weight, *zeros)

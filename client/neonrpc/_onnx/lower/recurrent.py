@@ -1,4 +1,6 @@
-"""GRU and LSTM: one node for each direction."""
+"""RNN, GRU and LSTM: one node for each direction."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +25,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "tanh": ("tanh", ()),
     "thresholdedrelu": ("thresholded_relu", (1.0,)),
 }
+_STEP = Activation("hard_sigmoid", 2.0**100)  # 0 at 0, and 1 above any clip
 # Where each gate that travels, and each peephole, is among ONNX's.
 _GATES = {"GRU": (0, 1, 2), "LSTM": (3, 0, 2, 1)}
 _PEEPHOLES = (0, 2, 1)
@@ -44,6 +47,9 @@ def _curves(node: Node) -> list[tuple[Activation, ...]]:
     parameters = [iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
     curves = []
     for name in names:
+        if name is _STEP:
+            curves.append(_STEP)
+            continue
         if name.lower() not in _ACTIVATIONS:
             raise refuse("an activation", name, "one of ONNX's")
         kind, defaults = _ACTIVATIONS[name.lower()]
@@ -120,4 +126,23 @@ def _recur(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
     )
 
 
-RULES = {"GRU": _recur, "LSTM": _recur}
+def _plain(w: GraphBuilder, node: Node) -> tuple[Operand, ...]:
+    """An RNN is a GRU whose update gate is always 0, and whose reset gate is always 1."""
+    sides, size = 2 if direction_of(node) == "bidirectional" else 1, node[2].shape[-1]
+    weights = [
+        w.concat([w.zeros((sides, 2 * size, each.shape[-1])), each], 1)
+        for each in (node[1], node[2])
+    ]
+    given = w.zeros((sides, 2 * size)) if node.optional(3) is None else node[3]
+    gates = np.broadcast_to(np.array([[[0], [1]], [[0], [0]]], np.float32), (sides, 2, 2, size))
+    biases = w.concat([gates, w.reshape(given, (sides, 2, 1, size))], 2)
+    names = (node.get("activations") or ["Tanh"] * 2)[:sides]
+    attributes = node.attributes | {
+        "activations": [name for own in names for name in (_STEP, own)],
+        "linear_before_reset": 1,
+    }
+    inputs = [node[0], *weights, w.reshape(biases, (sides, 6 * size)), *node.inputs[4:]]
+    return _recur(w, replace(node, operator="GRU", attributes=attributes, inputs=inputs))
+
+
+RULES = {"GRU": _recur, "LSTM": _recur, "RNN": _plain}

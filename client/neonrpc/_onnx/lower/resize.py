@@ -8,11 +8,12 @@ import numpy as np
 
 from ..._arguments import options
 from ..._contract.errors import InvalidArgument, refuse
-from ..._contract.operators import Resample, Resize
-from ..._contract.tensors import FLOAT32, Array, resolve_axis, with_extent
+from ..._contract.operators import Activation, Resample, Resize
+from ..._contract.tensors import FLOAT32, INT32, Array, resolve_axis, with_extent
 from ..._graph.builder import GraphBuilder, positions
 from ..._graph.values import Operand, check_constant
 from ..node import Node
+from .indexing import gathered
 
 _CROPS, _SHIFTS = "tf_crop_and_resize", "tf_half_pixel_for_nn"
 
@@ -75,6 +76,22 @@ def _rules(node: Node) -> Resize:
 
 def _resize(w: GraphBuilder, node: Node) -> Operand:
     x, axes, rules = node[0], _axes(node), _rules(node)
+    if x.dtype.kind not in "biu":
+        return _resampled(w, node, x, axes)
+    if x.dtype.itemsize == 1:
+        y = _resampled(w, node, w.cast(x, FLOAT32), axes)
+        return w.cast(y if rules.mode == "nearest" else w.emit(Activation("round"), y), x.dtype)
+    if rules.mode != "nearest" or rules.coordinates == _CROPS or max(x.shape) > 2**24:
+        raise InvalidArgument(f"{x.dtype} is resized only to the nearest, and without a crop")
+    for place, axis in enumerate(axes):  # float32 holds the places, if not the values
+        if not axis.is_kept:
+            places = _resampled(w, node, positions(axis.extent).astype(FLOAT32), [axis])
+            x = gathered(w, x, place, w.cast(places, INT32) if axis.size else positions(0))
+    return x
+
+
+def _resampled(w: GraphBuilder, node: Node, x: Operand, axes: list[_Axis]) -> Operand:
+    rules = _rules(node)
     shape = tuple(axis.size for axis in axes)
     if 0 in shape:
         return np.zeros(shape, x.dtype)
