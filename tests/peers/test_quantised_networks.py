@@ -202,15 +202,17 @@ def test_only_one_layer_is_widened_at_a_time():
     assert arena < 4 * 128 * 128 * 4
 
 
-def test_weights_that_the_file_casts_and_scales_stay_bytes():
+def test_weights_that_a_quantised_file_casts_and_scales_stay_bytes():
     rng = np.random.default_rng(20)
     stored = {"q": rng.integers(-128, 128, (200, 300), np.int8), "scale": np.float32(2**-7)}
     nodes = [
         node("Cast", ["q"], ["levels"], to=onnx.TensorProto.FLOAT),
         node("Mul", ["levels", "scale"], ["w"]),
-        node("MatMul", ["x", "w"], ["y"]),
+        node("QuantizeLinear", ["x", "scale"], ["bytes"]),
+        node("DequantizeLinear", ["bytes", "scale"], ["rounded"]),
+        node("MatMul", ["rounded", "w"], ["y"]),
     ]
-    feeds = {"x": np.float32(rng.integers(-9, 9, (2, 200)))}
+    feeds = {"x": np.float32(rng.random((2, 200)))}
     file = make_model(nodes, feeds, stored)
     model = neonrpc.local(threads=1).load(neonrpc.Graph.from_onnx(file))
     np.testing.assert_array_equal(model(feeds)["y"], answers(session(file), feeds)["y"])
