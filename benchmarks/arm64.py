@@ -127,7 +127,7 @@ def main() -> int:
     if options.shift or options.only or options.suite:
         return int(targets.missed > 0)
     check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
-    traces = trace(["--suite", "kernels", "everyday", "int8"])
+    traces = trace(["--suite", "kernels", "everyday", "int8", "decisions"])
     own = {workload: libraries["neonrpc"].instructions for workload, libraries in traces.items()}
     if options.keep:
         KEPT.write_text(json.dumps(own, indent=2) + "\n")

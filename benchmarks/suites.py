@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import decisions
 import everyday
 import models
 import quantised
@@ -62,6 +63,7 @@ SUITES = [
         Goal(1.1),
         ("A72", "A76", "A55"),
     ),
+    Suite("decisions", "masks and indices", lambda o: decisions.suite(o.shift), None),
 ]
 
 

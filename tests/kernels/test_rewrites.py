@@ -67,7 +67,7 @@ def without(monkeypatch, name):
     if name == "choose_algorithms":
         monkeypatch.setattr(algorithms, "_quickest_tile", lambda node: 0)
         return
-    for module, attribute in (("front_end.graphs", "AT_LOAD"), ("emit", "FOR_A_SHAPE")):
+    for module, attribute in (("front_end.graph_layer", "AT_LOAD"), ("emit", "FOR_A_SHAPE")):
         kept = [each for each in getattr(passes, attribute) if each.__name__ != name]
         monkeypatch.setattr(f"neonrpc_server.compiler.{module}.{attribute}", kept)
 
@@ -108,6 +108,28 @@ def test_a_rewrite_holds_for_all_values(random, monkeypatch, name, precision):
             bound += 2 * np.abs(off - exact).max(initial=0)
         np.testing.assert_allclose(on, off, rtol=0, atol=bound)
     assert rewritten >= count // 8
+
+
+def test_widening_late_changes_no_bit(random, monkeypatch):
+    def write(b, x):
+        levels, zero = (
+            random.bytes(96, 64),
+            random.bytes(*(along := random.pick((), (96, 1), (64,)))),
+        )
+        y = b.emit(operators.Dequantize(), levels, constant(random, *along), zero)
+        moved = b.transpose(b.reshape(b.slice(y, 0, range(0, 96, 2)), (48, 8, 8)), (1, 0, 2))
+        places = b.reshape(b.cast(b.apply("abs", x), np.dtype(np.int32)), (1, 8, 1))
+        rows = b.emit(operators.Lookup(), b.reshape(y, (1, 96, 64)), places)
+        return b.apply("mul", random.pick(moved, b.reshape(rows, (64, 8))), x)
+
+    for _ in range(24):
+        graph, x = layer(write, (8,)), random(8, scale=9)
+        on, program = outcome(graph, "float32", x)
+        with monkeypatch.context() as patch:
+            without(patch, "widen_late")
+            off, plain_program = outcome(graph, "float32", x)
+        assert program != plain_program
+        np.testing.assert_array_equal(on, off)
 
 
 @pytest.mark.parametrize("function", ["mul", "div"])
