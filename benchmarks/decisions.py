@@ -85,7 +85,7 @@ def quantize(count: int) -> Workload:
 
 def suppress(count: int, most: int) -> Workload:
     centres, sizes = normal(1, count, 2, scale=40), 40 + abs(normal(1, 1, count, 2, scale=20))[0]
-    boxes, limits = np.concatenate([centres, centres + sizes], 2), np.float32([0.45, 1])
+    boxes, limits = np.concatenate([centres, centres + sizes], 2), np.array([0.45, 1], np.float32)
     kept = operators.Suppress(most)
     return _of(
         f"suppression of {count} boxes to {most}",

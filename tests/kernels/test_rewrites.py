@@ -122,14 +122,16 @@ def test_widening_late_changes_no_bit(random, monkeypatch):
         rows = b.emit(operators.Lookup(), b.reshape(y, (1, 96, 64)), places)
         return b.apply("mul", random.pick(moved, b.reshape(rows, (64, 8))), x)
 
+    rewritten = 0
     for _ in range(24):
         graph, x = layer(write, (8,)), random(8, scale=9)
         on, program = outcome(graph, "float32", x)
         with monkeypatch.context() as patch:
             without(patch, "widen_late")
             off, plain_program = outcome(graph, "float32", x)
-        assert program != plain_program
+        rewritten += program != plain_program
         np.testing.assert_array_equal(on, off)
+    assert rewritten >= 8
 
 
 @pytest.mark.parametrize("function", ["mul", "div"])

@@ -6,7 +6,7 @@ namespace {
 
 using namespace NEONRPC_ISA::typed;
 
-constexpr size_t kColumns = 256, kPiece = 1 << 16;
+constexpr size_t kColumns = 256, kShort = 32, kPiece = 1 << 16;
 
 template <class T>
 struct Selection {
@@ -18,22 +18,30 @@ struct Selection {
 
   Key key(T x) const { return Key(key_of(x) ^ flip); }
 
+  Key most(const T* x, size_t count, Key start) const {
+    for (size_t i = 0; i < count; ++i) start = std::max(start, key(x[i]));
+    return start;
+  }
+
   // Of a line whose elements are neighbours. Only the piece that has the best is read twice.
   size_t best_along(const T* x) const {
-    constexpr size_t kShort = 256;
     Key best = key(x[0]);
     size_t place = 0;
     for (size_t begin = 0; begin < length; begin += kShort) {
       if (begin > 0 && begin % kPiece == 0) context.stop_if_cancelled();
-      Key most = best;
-      for (size_t i = begin, end = std::min(length, begin + kShort); i < end; ++i) {
-        most = std::max(most, key(x[i]));
-      }
-      if (most > best) place = begin;
-      best = most;
+      const Key before = std::exchange(best, most(x + begin, std::min(kShort, length - begin), best));
+      if (best > before) place = begin;
     }
     while (key(x[place]) != best) ++place;
     return place;
+  }
+
+  void challenge(const T* row, uint32_t place, size_t columns, Key* __restrict best, uint32_t* __restrict places) const {
+    for (size_t j = 0; j < columns; ++j) {
+      const Key own = key(row[j]), before = best[j];
+      places[j] = maximum(places[j], place & -uint32_t(own > before));
+      best[j] = maximum(own, before);
+    }
   }
 
   // Of neighbouring lines, such as the classes of a row of pixels.
@@ -43,12 +51,7 @@ struct Selection {
     for (size_t j = 0; j < columns; ++j) best[j] = key(x[j]);
     for (uint32_t i = 1; i < length; ++i) {
       if (i % (kPiece / kColumns) == 0) context.stop_if_cancelled();
-      const T* row = x + i * inner;
-      for (size_t j = 0; j < columns; ++j) {
-        const Key own = key(row[j]), before = best[j];
-        places[j] ^= (places[j] ^ i) & -uint32_t(own > before);
-        best[j] = std::max(own, before);
-      }
+      challenge(x + i * inner, i, columns, best, places);
     }
     for (size_t j = 0; j < columns; ++j) {
       values[j] = x[places[j] * inner + j];
@@ -62,12 +65,15 @@ struct Selection {
     size_t comparisons = 0, held = 0;
     const ComesFirst order(context, comparisons);
     std::optional<Key> bar;
-    for (size_t i = 0; i < length; ++i) {
-      if (i % kPiece == kPiece - 1) context.stop_if_cancelled();
-      const Key own = key(x[i * inner]);
-      if (bar && own <= *bar) continue;
-      room[held++] = {own, uint32_t(i)};
-      if (held == capacity) {
+    for (size_t begin = 0; begin < length; begin += kShort) {
+      if (begin > 0 && begin % kPiece == 0) context.stop_if_cancelled();
+      const size_t end = std::min(length, begin + kShort);
+      if (bar && inner == 1 && most(x + begin, end - begin, *bar) == *bar) continue;
+      for (size_t i = begin; i < end; ++i) {
+        const Key own = key(x[i * inner]);
+        if (bar && own <= *bar) continue;
+        room[held++] = {own, uint32_t(i)};
+        if (held < capacity) continue;
         std::nth_element(room, room + count - 1, room + held, order);
         bar = room[count - 1].key;
         held = count;
