@@ -42,15 +42,18 @@ void bind_runtime(py::module_& module) {
       .def("cancel", &Context::cancel)
       .def("stop_if_cancelled", &Context::stop_if_cancelled);
 
-  // Of the dense arrays that a program gave. Those of bytes are passed over.
+  // Of the dense arrays that a program gave. Those that are not of floats are passed over.
   module.def("all_finite", [](const py::tuple& arrays) {
     for (const py::handle item : arrays) {
       require(py::isinstance<py::array>(item), "a result is not an array");
       const auto array = py::reinterpret_borrow<py::array>(item);
       require(array.flags() & py::array::c_style, "a result is not dense");
-      if (array.itemsize() == sizeof(float) &&
-          !all_finite(static_cast<const float*>(array.data()), array.size()))
-        return false;
+      if (array.dtype().kind() != 'f') continue;
+      const bool is_finite =
+          array.itemsize() == sizeof(float)
+              ? all_finite(static_cast<const float*>(array.data()), array.size())
+              : all_finite(static_cast<const uint16_t*>(array.data()), array.size());
+      if (!is_finite) return false;
     }
     return true;
   });

@@ -23,6 +23,16 @@ bool all_finite(const float* values, size_t count) {
   return !any_above(greater(even, odd), 0xfeffffff);
 }
 
+bool all_finite(const uint16_t* halves, size_t count) {
+  using namespace simd;
+  // An exponent of all ones carries into the sign. Each lane has two values.
+  U32 carries{};
+  const auto take = [&](U32 bits) { carries |= (bits & 0x7c007c00) + 0x04000400; };
+  for (; count >= 2 * kLanes; count -= 2 * kLanes, halves += 2 * kLanes) take(load<U32>(halves));
+  if (count > 0) take(load_first<U32>(halves, count));
+  return !any_above(carries & 0x80008000, 0);
+}
+
 Magnitudes magnitudes(const float* values, size_t count) {
   using namespace simd;
   // The least is the greatest of the complements. Negating does the same, but leaves zero last.

@@ -144,7 +144,8 @@ class _LocalModel:
 
     def run(self, settings: Settings, request: Run) -> Sequence[Array]:
         if plan := self._plans.get(signature(request)):
-            return self._transport.run(settings, plan, plan.arguments(request))
+            tensors = (request.x,) if plan.takes_only_x else plan.arguments(request)
+            return self._transport.run(settings, plan, tensors)
         return self._transport.serve(settings, request, self.model).outputs
 
     def bench(self, settings: Settings, request: Bench) -> Result:

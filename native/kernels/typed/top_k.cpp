@@ -29,14 +29,16 @@ struct Selection {
     size_t place = 0;
     for (size_t begin = 0; begin < length; begin += kShort) {
       if (begin > 0 && begin % kPiece == 0) context.stop_if_cancelled();
-      const Key before = std::exchange(best, most(x + begin, std::min(kShort, length - begin), best));
+      const Key before =
+          std::exchange(best, most(x + begin, std::min(kShort, length - begin), best));
       if (best > before) place = begin;
     }
     while (key(x[place]) != best) ++place;
     return place;
   }
 
-  void challenge(const T* row, uint32_t place, size_t columns, Key* __restrict best, uint32_t* __restrict places) const {
+  void challenge(const T* row, uint32_t place, size_t columns, Key* __restrict best,
+                 uint32_t* __restrict places) const {
     for (size_t j = 0; j < columns; ++j) {
       const Key own = key(row[j]), before = best[j];
       places[j] = maximum(places[j], place & -uint32_t(own > before));

@@ -12,6 +12,7 @@ from neonrpc._contract.requests import MAX_NAME, Request
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._contract.sizes import format_size
 
+from ..backend import native
 from ..compiler.front_end.kernels import KERNELS
 from .budget import Budget, Grant
 from .engine import FEATURES, Engine
@@ -150,7 +151,7 @@ class Exchange:
             result = self._run(job, request, stream.grant, None)
         finally:
             stream.settle()
-        self.outcome.is_finite = resident.model.all_finite((*result.outputs, *session.state))
+        self.outcome.is_finite = native.all_finite((*result.outputs, *session.state))
         return result
 
     def account(self, received: int, sent: int, code: str = "OK", reason: str = "") -> None:
@@ -256,6 +257,6 @@ class Exchange:
             opened.settle()
         elif type(request) is requests.Run:
             assert grant.resident
-            outcome.is_finite = grant.resident.model.all_finite(tuple(result.outputs))
+            outcome.is_finite = native.all_finite(tuple(result.outputs))
         result.timing = ServerTiming(outcome.queue, outcome.compute, ended - self._started)
         return result

@@ -5,13 +5,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from neonrpc._contract import layers
 from neonrpc._contract.contents import Reference, digest_of, tensors_in
 from neonrpc._contract.errors import InvalidArgument, ModelMissing
 from neonrpc._contract.requests import Feed, Run
-from neonrpc._contract.tensors import FLOAT16, FLOAT32, UINT8, Array, Shape, TensorType, wrong_shape
+from neonrpc._contract.tensors import Array, Shape, TensorType, wrong_shape
 
 from ..backend import native
 from ..compiler.constants import Constant, ConstantCache
@@ -71,13 +69,6 @@ def output_shape(shared: Shared, description: layers.Model, shape: Shape, payer:
     return chain.graph(target, [TensorType(chain.input_dtype(), shape)])[0].outputs[0].shape
 
 
-def _all_finite(arrays: tuple[Array, ...]) -> bool:
-    """Of any types. The native one would read an int32 as a float, and pass over a float16."""
-    halves = (array for array in arrays if array.dtype == FLOAT16)
-    floats = tuple([array for array in arrays if array.dtype == FLOAT32])
-    return native.all_finite(floats) and all(np.isfinite(array).all() for array in halves)
-
-
 class Model:
     @without_collections()
     def __init__(
@@ -101,10 +92,6 @@ class Model:
         self.kind = "sequential" if chain.names[1:] else chain.names[0]
         # A stream takes many steps in one pass through the layers, unless a graph fixes the shapes.
         self._steps_by_frame = bool(chain.graphs) or not chain.recurrent
-        ports = [v for layer in chain.graphs for v in (*layer.graph.inputs, *layer.graph.outputs)]
-        is_typed = any(value.dtype not in (FLOAT32, UINT8) for value in ports)
-        # Layers that only move values give the type that they are fed.
-        self.all_finite = _all_finite if is_typed or chain.only_moves else native.all_finite
         self.plans: dict[Hashable, Plan] = {}
         self.programs: dict[Hashable, tuple[Program, Facts]] = {}
         self._lock = threading.Lock()

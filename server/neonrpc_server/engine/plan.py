@@ -62,6 +62,7 @@ class Plan:
         labels = dict(enumerate(facts.labels)) | dict(enumerate(map(label, self.states), fed))
         self._masks = [(i, name) for i, name in labels.items() if inputs[i].dtype == BOOL]
         self.is_plain = not (self._masks or facts.cuts)  # so that its code is all of `run`
+        self.takes_only_x = len(inputs) == 1
         self.input_bytes = sum(each.nbytes for each in inputs)
         sizes = [each.nbytes for each in outputs]
         self.output_bytes = sizes[: self.results] + sizes[made:]

@@ -78,7 +78,6 @@ class Chain:
                 raise origin.blame(error) from None
         self._check_cuts()
         self._moves = [isinstance(part, layers.MOVERS) for part in parts]
-        self.only_moves = all(self._moves)
         self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
         self.graphs = [layer for layer in self.layers if isinstance(layer, GraphLayer)]
         self.names = [
