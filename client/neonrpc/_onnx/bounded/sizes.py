@@ -101,7 +101,7 @@ def _moved(node: Node, inputs: Sequence[Any], dtype: DType) -> tuple[Known, ...]
     numbered = list(inputs)
     for place in moving:
         own = _items(inputs[place])
-        numbered[place] = len(items) + np.arange(own.size).reshape(own.shape)
+        numbered[place] = np.arange(len(items), len(items) + own.size).reshape(own.shape)
         items += own.flat
     table = np.array(items, object)
     return tuple(
