@@ -4,15 +4,23 @@ import argparse
 import json
 import math
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._bench.profile import Profiler, describe_saving
-from .._contract.tensors import Array
 from .._display import describe, printable, table
 from .._extras import import_extra
-from .._verify.expected import Expected
 from .model_file import ModelFile
 from .target import open_target
+
+if TYPE_CHECKING:
+    from .._verify.model_check import Judgement
+
+_DOUBTS = {
+    "noise": "Rounding alone changes what decides {!r} greatly, so only a gross error would show.",
+    "tie": "Parts of {!r} follow a decision that is within rounding of a tie, and were not judged.",
+    "steps": "The board's steps could not be followed to {!r}, so only a gross error would show.",
+    "length": "The length or branch of {!r} is within rounding of a tie, so it was not judged.",
+}
 
 
 def _for_json(error: float) -> float | None:
@@ -23,22 +31,23 @@ def _figure(error: float | None) -> str:
     return "NaN or inf" if error is None else f"{error:.2g}"
 
 
-def _judged(name: str, expected: Expected, got: Array) -> dict[str, Any]:
-    miss = expected.miss(got)
+def _judged(name: str, judgement: "Judgement") -> dict[str, Any]:
+    miss, doubt = judgement.miss, judgement.doubt
     return {
         "name": name,
         "error": _for_json(miss.error),
         "bound": miss.bound,
-        "at": miss.at[1:],
-        "mostly_rounding": expected.is_noise,
-        "passed": not miss.is_wrong,
+        "at": miss.at,
+        "mostly_rounding": judgement.is_noise,
+        "doubt": doubt.name.lower() if doubt else None,
+        "passed": judgement.first_wrong is None,
     }
 
 
 def check_model(options: argparse.Namespace) -> int:
     import_extra("onnxruntime", "check", "checking a model")
     file = ModelFile(options.model, options, options.input)
-    from .._verify.model_check import ModelCheck
+    from .._verify.model_check import ModelCheck, largest_change
 
     with open_target(options) as device:
         info, check = device.info(), ModelCheck(file.proto, file.graph, file.frames)
@@ -54,9 +63,12 @@ def check_model(options: argparse.Namespace) -> int:
             trace = check.run(model)
             if is_narrow:
                 at_float32 = Profiler(model, check.frames[0]).resident_bytes()
-        outputs = [_judged(name, e, trace.results[name]) for name, e in check.expected.items()]
-        if not all(output["passed"] for output in outputs):
-            report["first_wrong_frame"], fault = check.locate(device, trace)
+        judgements = check.judge(device, trace)
+        outputs = [_judged(name, judgement) for name, judgement in judgements.items()]
+        report["followed"] = check.followed
+        if wrong := [each.first_wrong for each in judgements.values() if each.first_wrong]:
+            frame, tensor = min(wrong, key=lambda each: each[0])
+            report["first_wrong_frame"], fault = frame, check.locate(device, trace, frame, tensor)
             report["first_wrong_node"] = fault and fault._asdict() | {
                 "error": _for_json(fault.error)
             }
@@ -66,8 +78,7 @@ def check_model(options: argparse.Namespace) -> int:
                 report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
             report["resident_bytes_at_float32"] = at_float32
             for output in outputs:
-                name = output["name"]
-                cost = Expected.of([trace.results[name]]).largest_error(results[name])
+                cost = largest_change(trace.results[output["name"]], results[output["name"]])
                 output["error_at_precision"] = _for_json(cost)
                 output["passed"] &= math.isfinite(cost)
     report |= {"passed": all(output["passed"] for output in outputs), "outputs": outputs}
@@ -103,11 +114,17 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
         "data, as shares of the channel's largest.",
         "Each element has its own bound, from how far rounding may move it; the worst is shown.",
     ]
+    if report["followed"]:
+        lines.append(
+            f"Inner tensors that decide something or are quantised: {report['followed']}. "
+            "Each was judged, and onnxruntime went on from the board's."
+        )
     doubts = [
         f"Rounding alone changes {output['name']!r} greatly, so only a gross error would show."
         for output in report["outputs"]
         if output["mostly_rounding"]
     ]
+    doubts += [_DOUBTS[e["doubt"]].format(e["name"]) for e in report["outputs"] if e["doubt"]]
     if not report["finite"]:
         doubts.append("onnxruntime too gives NaNs or infinities; try other data, with --input.")
     lines += doubts

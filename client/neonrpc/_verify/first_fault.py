@@ -6,20 +6,21 @@ it is in the whole model, so a fault that needs two nodes to be fused still show
 """
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._contract.errors import Error
-from .._contract.tensors import Array
+from .._contract.tensors import DTYPES
 from .._device import Device
-from .._layers.graph import Graph
 from .._onnx.scope import label
+from .decisions import Decisions, Doubt
 from .expected import Expected
-from .onnx_reference import Reference, needed_for
-from .rounding import is_float
+from .frames import Frame
+from .onnx_graphs import needed_for, reads, widened
+from .onnx_reference import Reference
 
 # onnxruntime's gates may swallow a NaN, and the others make one by multiplying by zero.
 _UNSURE_OF_NANS = ("Gelu", "GRU", "LSTM", "Resize", "Upsample")
@@ -31,17 +32,32 @@ class Fault(NamedTuple):
     error: float
 
 
+def run_cut(
+    device: Device, reference: Reference, names: Collection[str], frames: Sequence[Frame]
+) -> Iterator[Frame]:
+    """The board's values of those tensors. The frames have the state too."""
+    graph = reference.cut(names)
+    with device.load(graph, name="neonrpc check") as part:
+        for feeds in frames:
+            yield part({name: widened(feeds[name]) for name in graph._part.inputs})
+
+
 def first_fault(
-    device: Device, reference: Reference, feeds: Mapping[str, Array], wrong: str
+    device: Device, reference: Reference, feeds: Frame, board: Frame, wrong: str
 ) -> Fault | None:
-    """`feeds` has the state too, and `wrong` is an output that goes wrong with them."""
-    nodes = needed_for([wrong], _data_nodes(reference.model.graph, feeds))
+    """`wrong` goes wrong with `feeds`, which has the state too. `board` has the deciders."""
+    reached = [node for node in reference.model.graph.node if max(node.output) in reference.data]
+    nodes, decisions = needed_for([wrong], reached), Decisions(board, {})
     made = {name for node in nodes for name in node.output if name}
-    tensors = reference.run(reference.noisy(feeds), made)
-    expected = {name: Expected.of(runs) for name, runs in tensors if is_float(runs[0])}
-    last_read = {name: index for index, node in enumerate(nodes) for name in node.input}
+    expected = {
+        name: decisions.expected.get(name) or Expected.of(runs)
+        for name, runs in reference.run(reference.noisy(feeds), made, decisions)
+        if isinstance(runs[0], np.ndarray)
+        and runs[0].dtype in DTYPES
+        and decisions.current <= Doubt.TIE
+    }
+    last_read = {name: index for index, node in enumerate(nodes) for name in reads(node)}
     last_read[wrong] = len(nodes)
-    shapes = {name: array.shape for name, array in feeds.items()}
 
     @cache
     def fault_after(last: int) -> Fault | None:
@@ -53,11 +69,7 @@ def first_fault(
         }
         if not makers:
             return None
-        graph = Graph.from_onnx(
-            reference.model, shapes=shapes, constants=reference.constants, outputs=list(makers)
-        )
-        with device.load(graph, name="neonrpc check") as part:
-            got = part({name: feeds[name] for name in graph._part.inputs})
+        (got,) = run_cut(device, reference, makers, [feeds])
         for name, node in makers.items():
             if (miss := expected[name].miss(got[name])).is_wrong:
                 return Fault(label(node), node.op_type, miss.error)
@@ -73,14 +85,3 @@ def first_fault(
                 "is no guide; check with finite data"
             )
     return fault
-
-
-def _data_nodes(graph: Any, feeds: Mapping[str, Array]) -> Sequence[Any]:
-    """Those that the inputs' values reach, in order."""
-    data, nodes = set(feeds), []
-    for node in graph.node:
-        reads = node.input[:1] if node.op_type == "CastLike" else node.input
-        if node.op_type not in ("Shape", "Size") and data.intersection(reads):
-            data.update(filter(None, node.output))
-            nodes.append(node)
-    return nodes

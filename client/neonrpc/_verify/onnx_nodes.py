@@ -8,8 +8,9 @@ import onnxruntime
 from onnx import ValueInfoProto, helper
 
 from .._contract.errors import Error
-from .._contract.tensors import FLOAT32, Array
+from .._contract.tensors import FLOAT32, INT8, INTEGERS, UINT8, Array
 from .._onnx.scope import label
+from . import typed_reference
 
 # Values are arrays, lists of them for sequences, or None for an input that is left out.
 Operation = Callable[[Sequence[Any]], list[Any]]
@@ -22,6 +23,14 @@ _LONG_SUMS = {
 }
 # Each with the sign of what it looks for.
 _EXTREMES = {"GlobalMaxPool": 1, "MaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
+# On some x86 processors these saturate pairs of products, unless both factors are unsigned. Each
+# has the places of a factor and its zero point, for both; then of the result's zero point.
+_BYTE_PRODUCTS = {
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), ((0, 2), (1, 3), None)),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul"), ((0, 2), (3, 5), 7)),
+    "MatMulIntegerToFloat": ((0, 4), (1, 5), None),
+    "QGemm": ((0, 2), (3, 5), 8),
+}
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
@@ -73,6 +82,21 @@ class Runtime:
             return lambda x: [np.asarray(1 / (1 + np.exp(-x[0])))]
         if operator in ("GroupNormalization", "InstanceNormalization"):
             return lambda x: [_normalize_groups(rules, *x)]
+        if operator == "Cast" and inputs[0].dtype == FLOAT32:  # the standard leaves overflow open
+            dtype = helper.tensor_dtype_to_np_dtype(rules["to"])
+            if dtype in INTEGERS:
+                return lambda x: [typed_reference.cast(x[0], dtype)]
+        if operator in ("Div", "Mod") and inputs[0].dtype in INTEGERS:  # it may crash
+            function = "fmod" if rules.get("fmod") else operator.lower()
+            return lambda x: [_divide(node, function, *x)]
+        if operator in _BYTE_PRODUCTS:
+            return self._unsigned(node, inputs)
+        if operator == "DynamicQuantizeLSTM":
+            cell = helper.make_node("LSTM", [], node.output, node.name, **rules)
+            run = self.operation(cell, _with_float_weights(inputs))
+            return lambda x: run(_with_float_weights(x))
+        if operator == "TopK" and not rules.get("sorted", 1):  # any order is allowed
+            node = helper.make_node(operator, [], node.output, node.name, **rules | {"sorted": 1})
         if operator == "GlobalAveragePool":
             axes = tuple(range(2, inputs[0].ndim))
             return lambda x: [x[0].mean(axes, float, keepdims=True).astype(x[0].dtype)]
@@ -90,6 +114,25 @@ class Runtime:
         if operator in _EXTREMES and inputs[0].dtype.kind == "f":
             return lambda x: _keep_nans(run, x, _EXTREMES[operator])
         return run
+
+    def _unsigned(self, node: Any, inputs: Sequence[Any]) -> Operation:
+        *factors, result = _BYTE_PRODUCTS[node.op_type]
+        is_signed = result and len(inputs) > result and getattr(inputs[result], "dtype", 0) == INT8
+
+        def shifted(given: Sequence[Any]) -> list[Any]:
+            x: list[Any] = [*given, *[None] * (factors[1][1] + 1 - len(given))]
+            for factor, zero in factors:
+                if x[factor].dtype == INT8:
+                    if x[zero] is None:  # it has the shape of its scale, if there is one
+                        scale = x[zero - 2] if node.op_type == "MatMulIntegerToFloat" else 0
+                        x[zero] = np.zeros_like(scale, INT8)
+                    x[factor], x[zero] = _other_sign(x[factor]), _other_sign(x[zero])
+            if result and is_signed:
+                x[result] = _other_sign(x[result])
+            return x
+
+        run = self._unmended(node, shifted(inputs))
+        return lambda x: [_other_sign(y) if is_signed else y for y in run(shifted(x))]
 
     def _rounding_up(self, node: Any, inputs: Sequence[Any]) -> Operation:
         """A pool's last window neither starts in the padding nor counts what it overhangs, as it
@@ -153,6 +196,26 @@ class Runtime:
 
 def _recast(values: Sequence[Any], old: Any, new: Any) -> list[Any]:
     return [x.astype(new) if x is not None and x.dtype == old else x for x in values]
+
+
+def _other_sign(x: Array) -> Array:
+    return np.asarray(x.view(UINT8) ^ 128).view(UINT8 if x.dtype == INT8 else INT8)
+
+
+def _divide(node: Any, function: str, a: Array, b: Array) -> Array:
+    if not b.all():
+        raise Error(f"{node.op_type} {label(node)!r} divides by zero on this data")
+    return np.asarray(typed_reference.exact(function, a, b))
+
+
+def _with_float_weights(inputs: Sequence[Any]) -> list[Any]:
+    """An LSTM's inputs, from a DynamicQuantizeLSTM's. Neither x nor h is rounded, as on a board."""
+
+    def real(weight: Array, scale: Array, zero: Array) -> Array:
+        scale, zero = (each.reshape(len(weight), 1, -1) for each in (scale, zero))
+        return np.ascontiguousarray(((weight.astype(FLOAT32) - zero) * scale).swapaxes(1, 2))
+
+    return [inputs[0], real(inputs[1], *inputs[8:10]), real(inputs[2], *inputs[10:]), *inputs[3:8]]
 
 
 def _normalize_groups(rules: dict[str, Any], x: Array, scale: Array, bias: Array) -> Array:

@@ -5,122 +5,164 @@ ones, in which each node's result is moved as rounding might move it. Nothing he
 imported graph, so a fault of the importer shows like one of the board.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
 
+from .._contract.errors import Error
 from .._contract.tensors import Array
-from .._onnx.file import subgraphs
-from .._onnx.scope import label
-from . import rounding
+from .._layers.graph import Graph
+from . import onnx_graphs, rounding
+from .decisions import STEPS, Decisions, Doubt, deciders, exaggerated, is_exact
 from .frames import Frame
+from .onnx_control import CONTROL, run_control
+from .onnx_graphs import needed_for, reached_by_data, reads, widened
 from .onnx_nodes import Operation, Runtime
-from .rounding import MAGNIFIERS, is_float, with_noise
+from .rounding import MAGNIFIERS, Runs, is_float, nth_run, with_noise
 
-# A tensor's value in the plain run, and then in each noisy one unless they are all the same.
-Runs = list[Any]
 # Noise must not reach a shape or an index by way of these.
-_DISCRETE = {"Ceil", "ConstantOfShape", "Floor", "Range", "Round"}
+_DISCRETE = {"ConstantOfShape", "Range", *STEPS}
 # Nor must it reach their short later inputs: scales, or an exponent that has to stay whole.
 _HAVE_SETTINGS = {"Pow", "Resize", "Upsample"}
 _HAVE_CORNERS = {"Clip", "LeakyRelu", "Max", "Min", "PRelu", "Relu"}
 
 
-def needed_for(names: Collection[str], nodes: Sequence[Any]) -> list[Any]:
-    needed, kept = set(names), []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            kept.append(node)
-    return kept[::-1]
+def _stored(tensors: Sequence[Any]) -> dict[str, Runs]:
+    return {tensor.name: [onnx.numpy_helper.to_array(tensor)] for tensor in tensors}
 
 
 class Reference:
     def __init__(self, whole: Any, frame: Frame, constants: Mapping[str, Array]) -> None:
-        """`frame` has the state too. Its shapes and the constants settle the branches."""
-        self.constants, given = constants, {**frame, **constants}
+        """`frame` has the state too. Its shapes and the constants settle most branches."""
+        self._constants = {name: widened(array) for name, array in constants.items()}
+        self._shapes = {name: array.shape for name, array in frame.items()}
         self.model = onnx.inliner.inline_local_functions(whole)
         self._runtime, self._random = Runtime(self.model), np.random.SFC64(0)
         self._operations: dict[str, Operation] = {}
-        graph = self.model.graph
+        self.deciders: dict[str, None] = {}  # of the nodes that have run, outside any body
+        graph, given = self.model.graph, {*frame, *constants}
         stored = [tensor for tensor in graph.initializer if tensor.name not in given]
         del graph.initializer[:], graph.value_info[:]
         graph.initializer.extend(stored)
+        onnx_graphs.widen_halves(graph)
         self.model.ir_version = max(self.model.ir_version, 4)  # before it, weights were inputs
-        self._weights = {tensor.name: [onnx.numpy_helper.to_array(tensor)] for tensor in stored}
-        self._weights |= {name: [array] for name, array in constants.items()}
-        feeds = {name: [array] for name, array in frame.items()}
-        while node := next((each for each in graph.node if each.op_type == "If"), None):
-            ((_, runs),) = self.run(feeds, node.input, adds_noise=False)
-            self._take_branch(node, runs[0].item())
+        self._weights = _stored(graph.initializer)
+        self._weights |= {name: [array] for name, array in self._constants.items()}
+        self._settle_branches(frame)
+        onnx_graphs.split_dynamic_products(graph)
+        self.data = reached_by_data(graph, frame)
         magnified = [n.input[MAGNIFIERS[n.op_type]] for n in graph.node if n.op_type in MAGNIFIERS]
         self._magnified = {max(node.output) for node in needed_for(magnified, graph.node)}
 
-    def _take_branch(self, node: Any, condition: bool) -> None:
-        graph, side = self.model.graph, "then_branch" if condition else "else_branch"
-        branch = next(each.g for each in node.attribute if each.name == side)
-        own = [*(t.name for t in branch.initializer), *(n for e in branch.node for n in e.output)]
-        for each in branch.node:
-            each.name = label(each)
-        _rename(branch, {name: f"{name}#{max(node.output)}" for name in own if name})
-        graph.initializer.extend(branch.initializer)
-        self._weights |= {t.name: [onnx.numpy_helper.to_array(t)] for t in branch.initializer}
-        links = zip(branch.output, node.output, strict=False)
-        copies = [onnx.helper.make_node("Identity", [a.name], [b]) for a, b in links if b]
-        nodes = list(graph.node)
-        place = nodes.index(node)
-        nodes[place : place + 1] = [*branch.node, *copies]
-        del graph.node[:]
-        graph.node.extend(nodes)
+    def _settle_branches(self, frame: Frame) -> None:
+        graph = self.model.graph
+        while True:
+            self.data = reached_by_data(graph, frame)
+            known = (n for n in graph.node if n.op_type == "If" and n.input[0] not in self.data)
+            if (node := next(known, None)) is None:
+                return
+            (condition,) = self.plain(frame, node.input).values()
+            self._weights |= _stored(onnx_graphs.take_branch(graph, node, condition.item()))
+
+    def cut(self, names: Collection[str]) -> Graph:
+        """For a board, with these tensors as its outputs and the state among its inputs."""
+        return Graph.from_onnx(
+            self.model, shapes=self._shapes, constants=self._constants, outputs=list(names)
+        )
 
     def noisy(self, frame: Mapping[str, Array]) -> dict[str, Runs]:
-        """An input is rounded too, in effect, when a scale or a shift is folded into weights."""
+        """An input is rounded too, in effect, when a scale or a shift is folded into weights.
+
+        A mask is not: it may be multiplied by the largest float.
+        """
+        runs = {name: [widened(x)] for name, x in frame.items()}
         with np.errstate(all="ignore"):
-            return {
-                name: with_noise(self._random, [x], np.abs(x)) if is_float(x) else [x]
-                for name, x in frame.items()
-            }
+            for name, (x,) in runs.items():
+                if is_float(x) and not (x.any() and np.isin(x, (0, 1)).all()):
+                    runs[name] = with_noise(self._random, [x], np.abs(x))
+        return runs
+
+    def plain(self, frame: Mapping[str, Array], names: Collection[str]) -> Frame:
+        feeds = {name: [widened(x)] for name, x in frame.items()}
+        return {name: runs[0] for name, runs in self.run(feeds, names, None)}
 
     def run(
-        self, feeds: Mapping[str, Runs], names: Collection[str], adds_noise: bool = True
+        self, feeds: Mapping[str, Runs], names: Collection[str], decisions: Decisions | None
     ) -> Iterator[tuple[str, Runs]]:
-        """Those tensors, which may be inner ones, each as soon as it is made."""
+        """Those tensors, which may be inner ones, each as soon as it is made.
+
+        Without `decisions`, there are no noisy runs.
+        """
         nodes = needed_for(names, self.model.graph.node)
-        last_read = {name: index for index, node in enumerate(nodes) for name in node.input}
+        last_read = {name: index for index, node in enumerate(nodes) for name in reads(node)}
         values: dict[str, Runs] = {**self._weights, **feeds}
         yield from ((name, values[name]) for name in names if name in values)
         for index, node in enumerate(nodes):
-            inputs = [values[name] if name else [None] for name in node.input]
+            if decisions:
+                inherited = (decisions.doubts.get(name, Doubt.NONE) for name in reads(node))
+                decisions.current = max(inherited, default=Doubt.NONE)
             with np.errstate(all="ignore"):
-                values.update(zip(node.output, self._step(node, inputs, adds_noise), strict=True))
+                self._run_node(node, values, decisions, "")
+            if decisions:
+                decisions.doubts |= dict.fromkeys(node.output, decisions.current)
             yield from ((name, values[name]) for name in node.output if name in names)
-            for name in node.input:
+            for name in reads(node):
                 if last_read[name] == index:
                     values.pop(name, None)
 
-    def _step(self, node: Any, inputs: list[Runs], adds_noise: bool) -> list[Runs]:
-        operator, plain, key = node.op_type, [each[0] for each in inputs], max(node.output)
+    def _run_node(
+        self, node: Any, values: MutableMapping[str, Runs], decisions: Decisions | None, path: str
+    ) -> None:
+        """`path` names the bodies that the node is in."""
+
+        def body(attribute: str, given: Sequence[Runs]) -> list[Runs]:
+            graph = next(each.g for each in node.attribute if each.name == attribute)
+            own = dict(zip((each.name for each in graph.input), given, strict=True))
+            scope = ChainMap(own, _stored(graph.initializer), values)
+            for inner in graph.node:
+                self._run_node(inner, scope, decisions, f"{path}{max(node.output)}/{attribute}/")
+            return [scope[each.name] for each in graph.output]
+
+        inputs = [values[name] if name else [None] for name in node.input]
+        if node.op_type in CONTROL:
+            outputs = run_control(node, inputs, body, (decisions or Decisions({}, {})).holds)
+        else:
+            outputs = self._step(node, inputs, decisions, path)
+        for name, (plain, *noisy) in zip(node.output, outputs, strict=True):
+            is_settled = is_exact(plain) and all(np.array_equal(plain, y) for y in noisy)
+            values[name] = [plain] if is_settled else [plain, *noisy]
+
+    def _step(
+        self, node: Any, inputs: list[Runs], decisions: Decisions | None, path: str
+    ) -> list[Runs]:
+        operator, plain, key = node.op_type, nth_run(inputs, 0), path + max(node.output)
         if key not in self._operations:
             self._operations[key] = self._runtime.operation(node, plain)
         run = self._operations[key]
-        outputs = [[y] for y in run(plain)]
-        carries_noise = any(is_float(y) or isinstance(y, list) for (y,) in outputs)
-        if not adds_noise or not carries_noise or operator in _DISCRETE:
-            return outputs
+        own = run(plain)
+        names = deciders(node, plain, own, self.data)
+        if not path:
+            self.deciders |= dict.fromkeys(names)
+        if not decisions:
+            return [[y] for y in own]
+        if names and decisions.board and not path and decisions.current < Doubt.TIE:
+            return decisions.follow(node, run, inputs, own, names)
+        if names:
+            outputs = _every_run(node, run, [*map(exaggerated, inputs)], own, decisions)
+            if close := decisions.left_to_noise(node, outputs):
+                return close
+        elif max(node.output) not in self.data and (operator in _DISCRETE or is_exact(own[0])):
+            return [[y] for y in own]
         if operator in _HAVE_SETTINGS:
             inputs = [inputs[0], *(x[:1] if np.size(x[0]) <= 8 else x for x in inputs[1:])]
-        count = max(map(len, inputs), default=1)
-        for index in range(1, count):
-            given = [each[index % len(each)] for each in inputs]
-            results = run(given)
-            if operator in _HAVE_CORNERS:
-                results = [_on_the_steep_side(run, plain, outputs[0][0], given, results[0])]
-            for runs, y in zip(outputs, results, strict=True):
-                runs.append(y)
-        if operator in rounding.EXACT or (count == 1 and operator in rounding.CORRECTLY_ROUNDED):
+        outputs = _every_run(node, run, inputs, own, decisions)
+        is_weight = operator == "DequantizeLinear" and max(node.output) not in self.data
+        is_correctly_rounded = len(outputs[0]) == 1 and operator in rounding.CORRECTLY_ROUNDED
+        if operator in rounding.EXACT or is_correctly_rounded or is_weight:
             return outputs
         for index, runs in enumerate(outputs):
             if is_float(runs[0]):
@@ -129,18 +171,32 @@ class Reference:
         return outputs
 
 
+def _every_run(
+    node: Any, run: Operation, inputs: list[Runs], own: list[Any], decisions: Decisions
+) -> list[Runs]:
+    """A run that decided otherwise may come to another shape, or to none, and is then left out."""
+    outputs = [[y] for y in own]
+    for index in range(1, max(map(len, inputs), default=1)):
+        given = nth_run(inputs, index)
+        try:
+            results = run(given)
+        except Error:
+            results = []
+        if [*map(_shape, results)] != [*map(_shape, own)]:
+            decisions.suspect(Doubt.LENGTH)
+            results = own
+        elif node.op_type in _HAVE_CORNERS and is_float(own[0]):
+            results = [_on_the_steep_side(run, nth_run(inputs, 0), own[0], given, results[0])]
+        for runs, y in zip(outputs, results, strict=True):
+            runs.append(y)
+    return outputs
+
+
+def _shape(value: Any) -> Any:
+    return getattr(value, "shape", None)
+
+
 def _on_the_steep_side(run: Operation, plain: Runs, y: Array, noisy: Runs, noisy_y: Array) -> Array:
     """Near a corner, as Relu's, every run's noise may happen to fall on the flat side."""
     (mirrored,) = run([np.asarray(plain[0] - (noisy[0] - plain[0])), *noisy[1:]])
     return np.where(np.abs(mirrored - y) > 2 * np.abs(noisy_y - y), mirrored, noisy_y)
-
-
-def _rename(graph: Any, names: Mapping[str, str]) -> None:
-    """Two branches may use one name for two tensors."""
-    for each in (*graph.initializer, *graph.output):
-        each.name = names.get(each.name, each.name)
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-        for inner in subgraphs(node):
-            _rename(inner, names)

@@ -23,7 +23,7 @@ class WrittenGraph(GraphPart, Layer):
     """A layer made of a graph as it travels."""
 
     def __init__(self, graph: Graph) -> None:
-        self.name, self.fixed, self.byte_inputs, self._parts = None, graph, (), (self,)
+        self.name, self.fixed, self._parts = None, graph, (self,)
         self.inputs = [each.name for each in graph.inputs]
         self.outputs = [each.name for each in graph.outputs]
         self.states = [each.name for each in graph.states]

@@ -13,7 +13,9 @@ import numpy as np
 from .._contract.tensors import FLOAT32, Array
 from .onnx_nodes import Operation, attributes_of
 
-_NOISY_RUNS = 8
+# A tensor's value in the plain run, and then in each noisy one unless they are all the same.
+Runs = list[Any]
+NOISY_RUNS = 8
 _NOISE = 2.0**-20  # of the magnitude, at most: 16 roundings
 _SMALLEST = 2.0**-106  # so that a result may underflow a little early
 _WINOGRAD_ERROR, _WINOGRAD_TILE = 3, 6  # times a direct convolution's; the largest side
@@ -24,7 +26,8 @@ EXACT = {
     *("DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherND", "GlobalMaxPool"),
     *("Identity", "Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu"),
     *("Reshape", "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
-    "Where",
+    *("Compress", "GatherElements", "OneHot", "SpaceToDepth", "TopK", "Trilu", "Where"),
+    *("Ceil", "Floor", "Hardmax", "Round", "Sign"),
 }
 # From the same inputs, these give the same bits everywhere.
 CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
@@ -32,15 +35,27 @@ CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
 MAGNIFIERS = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "Sqrt": 0}
 _RUNNING_SUMS = {"AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul"}
 # These sum in blocks, so their error hardly grows with their length.
-_REDUCTIONS = {"GlobalAveragePool", "ReduceL2", "ReduceMean", "ReduceSum", "Sum"}
+_REDUCTIONS = {
+    *("GlobalAveragePool", "Mean", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum"),
+    *("ReduceSumSquare", "ScatterElements", "ScatterND", "Sum"),
+}
+# These sum terms that are no larger than about their largest result.
+_MIXTURES = {"Attention", "DFT", "MatMulIntegerToFloat", "QGemm", "RotaryEmbedding", "STFT"}
 _BLENDS = (b"linear", b"bilinear", b"cubic")
 # These add a term of about 1 to another that may cancel it, and some then multiply by x.
-_NEAR_ONE = {"Elu", "HardSigmoid", "LogSoftmax", "Softplus"}
+_NEAR_ONE = {
+    *("Celu", "Elu", "HardSigmoid", "LogSoftmax", "ReduceLogSum", "ReduceLogSumExp", "Selu"),
+    "Softplus",
+}
 _NEAR_X = {"Gelu", "HardSwish", "Mish"}
 
 
 def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == FLOAT32 and value.size > 0
+
+
+def nth_run(tensors: Sequence[Runs], index: int) -> list[Any]:
+    return [runs[index % len(runs)] for runs in tensors]
 
 
 def _largest_nearby(x: Array, axes: Iterable[int], distance: int) -> Array:
@@ -86,6 +101,17 @@ def magnitude(
             distance = 0 if is_magnified else _WINOGRAD_TILE - 1
             terms = _WINOGRAD_ERROR * _largest_nearby(terms, (2, 3), distance)
         return (terms + size) / 2 + drift
+    if operator in ("CumSum", "Einsum"):
+        (terms,) = run([np.asarray(abs(each)) if is_float(each) else each for each in inputs])
+        return terms + size * math.sqrt(max(x.shape, default=1)) / 4
+    if operator in _MIXTURES and y.ndim:
+        lines = (-1,) if operator not in ("DFT", "STFT") else tuple(range(1, y.ndim))
+        return size + 4 * np.nan_to_num(size, posinf=0).max(lines, keepdims=True)
+    if operator == "GridSample":  # as a resize, but the neighbours may be anywhere
+        largest = np.nan_to_num(np.abs(x), posinf=0).max(tuple(range(2, x.ndim)), keepdims=True)
+        return size + largest * sum(x.shape[2:]) / 8
+    if operator == "ReduceProd":
+        return size * math.sqrt(x.size / y.size)
     if operator in ("Resize", "Upsample") and attributes_of(node).get("mode") in _BLENDS:
         # The position of a sample is rounded, which moves it towards a neighbour.
         axes = [axis for axis in range(x.ndim) if x.shape[axis] != y.shape[axis]]
@@ -97,7 +123,7 @@ def magnitude(
         nudged.reshape(-1)[::2] *= 1 + 2 * _NOISE
         slope = np.abs(run([nudged, *inputs[1:]])[0] - y) / _NOISE
         return size + np.where(np.isfinite(size), size, 0).mean() + 2 * slope
-    if operator in ("GRU", "LSTM"):
+    if operator in ("DynamicQuantizeLSTM", "GRU", "LSTM", "RNN"):
         return (size + 1) * (2 + math.sqrt(inputs[2].shape[-1]) / 2)
     if operator in _NEAR_ONE:
         return size + 1
@@ -112,7 +138,7 @@ def with_noise(random: np.random.BitGenerator, runs: Sequence[Array], magnitudes
     """
     plain, amplitude = runs[0], (magnitudes + _SMALLEST) * _NOISE
     noisy = [plain]
-    for y in runs[1:] or [plain] * _NOISY_RUNS:
+    for y in runs[1:] or [plain] * NOISY_RUNS:
         bits = random.random_raw(plain.size // 2 + 1).view(np.int32)
         hashes = plain.ravel().view(np.int32) * (bits[-1] | 1)
         moved = np.add(hashes, bits[: plain.size], dtype=FLOAT32).reshape(plain.shape)
