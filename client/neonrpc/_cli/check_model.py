@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _DOUBTS = {
     "noise": "Rounding alone changes what decides {!r} greatly, so only a gross error would show.",
-    "tie": "Parts of {!r} follow a decision that is within rounding of a tie, and were not judged.",
+    "tie": "Parts of {!r} follow a decision within rounding of a tie, so either side passed.",
     "steps": "The board's steps could not be followed to {!r}, so only a gross error would show.",
     "length": "The length or branch of {!r} is within rounding of a tie, so it was not judged.",
 }

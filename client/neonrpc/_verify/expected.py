@@ -58,6 +58,13 @@ class Expected(NamedTuple):
         bound = np.minimum(DEVIATIONS * np.sqrt(variance), _ANY)
         return cls(runs[0], np.asarray(bound, FLOAT32), is_noise, distance)
 
+    @classmethod
+    def among(cls, runs: Sequence[Array], got: Array) -> "Expected":
+        """Of integers. Either side of a tie is right; with more sides than two, anything is."""
+        sides = 1 + np.count_nonzero(np.diff(np.sort(runs, 0), axis=0), 0)
+        value = np.where(np.any([run == got for run in runs], 0), got, runs[0])
+        return cls(value, np.where(sides > 2, _ANY, FLOAT32.type(0)), False)
+
     def in_float16(self) -> "Expected":
         """For a result that is rounded to it at the end."""
         with np.errstate(over="ignore"):

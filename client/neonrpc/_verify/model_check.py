@@ -11,7 +11,7 @@ from .._contract.tensors import FLOAT16, Array
 from .._device import Device
 from .._layers.graph import Graph
 from .._model import Model
-from .decisions import Decisions, Doubt
+from .decisions import Decisions, Doubt, is_exact
 from .expected import Expected, Miss
 from .first_fault import Fault, first_fault, run_cut
 from .frames import Frame, candidate_frames
@@ -164,17 +164,18 @@ def _judge(name: str, expectation: _Expectation, got: Sequence[Array]) -> Judgem
     if doubt == Doubt.LENGTH:
         return Judgement(Miss(0, 0, ()), False, doubt, wrong_decider)
     joined = [_joined(nth_run(runs, index)) for index in range(max(map(len, runs)))]
-    whole = Expected.of(joined, is_quantised=doubt == Doubt.STEPS)
+    fits = [each.shape for each in got] == [each.shape for each in plain]
+    if doubt == Doubt.TIE and fits and is_exact(plain[0]):
+        whole = Expected.among(joined, _joined(got))
+    else:
+        whole = Expected.of(joined, is_quantised=doubt == Doubt.STEPS)
     if got[0].dtype == FLOAT16:
         whole = whole.in_float16()
     parts = zip(_split(whole.value, plain), _split(whole.bound, plain), got, strict=True)
     misses = [Expected(value, bound, False).miss(y) for value, bound, y in parts]
     first = next((index for index, miss in enumerate(misses) if miss.is_wrong), None)
-    if [each.shape for each in got] != [each.shape for each in plain]:
-        miss = Miss(np.inf, 0, ())
-    else:
-        miss = whole.miss(_joined(got))
-        miss = miss._replace(at=miss.at[1:])
+    miss = whole.miss(_joined(got)) if fits else Miss(np.inf, 0, ())
+    miss = miss._replace(at=miss.at[1:])
     own = (first or 0, name) if miss.is_wrong else None
     first_wrong = min(filter(None, (wrong_decider, own)), key=lambda each: each[0], default=None)
     return Judgement(miss, whole.is_noise, doubt, first_wrong)

@@ -152,7 +152,9 @@ class Reference:
         if names and decisions.board and not path and decisions.current < Doubt.TIE:
             return decisions.follow(node, run, inputs, own, names)
         if names:
-            outputs = _every_run(node, run, [*map(exaggerated, inputs)], own, decisions)
+            # Runs that are whole steps apart already need no push.
+            pushed = inputs if decisions.current >= Doubt.STEPS else [*map(exaggerated, inputs)]
+            outputs = _every_run(node, run, pushed, own, decisions)
             if close := decisions.left_to_noise(node, outputs):
                 return close
         elif max(node.output) not in self.data and (operator in _DISCRETE or is_exact(own[0])):
