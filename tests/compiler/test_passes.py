@@ -10,6 +10,7 @@ from graphs import after, conv, kinds, matmul, of_chain, running, target
 from neonrpc._contract import operators
 from neonrpc._contract.operators import Activation
 from neonrpc_server.compiler.graph import Value
+from neonrpc_server.compiler.operators import Widen
 from neonrpc_server.compiler.passes import (
     add_lanes,
     choose_algorithms,
@@ -19,6 +20,7 @@ from neonrpc_server.compiler.passes import (
     fuse_separable,
     pack_weights,
     simplify,
+    widen_late,
 )
 from neonrpc_server.compiler.passes.layouts import assign_layouts
 
@@ -238,3 +240,18 @@ def test_layouts_make_movement_free_and_have_steps_write_into_a_concat(random):
     )
     steps = assign_layouts(graph, target()).steps
     assert [step.kernel.make.__name__ for step in steps] == ["formula_step"] * 2 + ["copy_step"]
+
+
+def quantised_convolution(b, x):
+    levels = np.random.default_rng(0).integers(-127, 128, (200, 256, 3, 3), np.int8)
+    scales = np.linspace(0.01, 0.02, 200, dtype=np.float32).reshape(200, 1, 1, 1)
+    weight = b.emit(operators.Dequantize(), levels, scales, np.zeros((), np.int8))
+    return conv(b, x, weight, scales.ravel())
+
+
+def test_large_quantised_weights_are_widened_a_part_at_a_time():
+    graph = after(widen_late, quantised_convolution, (1, 256, 4, 4))
+    order = [type(node.operator).__name__ for node in graph.nodes]
+    assert [kind for kind in order if kind in ("Widen", "Conv")] == ["Widen", "Conv"] * 3
+    widened = [node.outputs[0].shape[0] for node in graph.nodes if node.operator == Widen()]
+    assert widened == [96, 96, 8]

@@ -134,6 +134,22 @@ def test_widening_late_changes_no_bit(random, monkeypatch):
     assert rewritten >= 8
 
 
+@pytest.mark.parametrize("product", [conv, matmul])
+def test_splitting_a_quantised_product_changes_no_bit(random, monkeypatch, product):
+    weight, along = ((130, 256, 3, 3), (130, 1, 1, 1)) if product is conv else ((900, 330), (330,))
+    parameters = random.bytes(*weight), random(*along), random.bytes(*along)
+    x, bias = (random(1, 256, 2, 3), [random(130)]) if product is conv else (random(3, 900), [])
+
+    def write(b, x):
+        return product(b, x, b.emit(operators.Dequantize(), *parameters), *bias)
+
+    on, program = outcome(layer(write, x.shape), "float32", x)
+    without(monkeypatch, "split_quantised_products")
+    off, plain_program = outcome(layer(write, x.shape), "float32", x)
+    assert program != plain_program
+    np.testing.assert_array_equal(on, off)
+
+
 @pytest.mark.parametrize("function", ["mul", "div"])
 def test_a_small_scale_leaves_float16_its_three_digits(device, random, function):
     weight, x, factor = (

@@ -7,8 +7,16 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.operators import Cast, Movement
-from neonrpc._contract.tensors import FLOAT16, FLOAT32, DType, Shape, TensorType, check_shape
+from neonrpc._contract.operators import Cast, Movement, Slice
+from neonrpc._contract.tensors import (
+    FLOAT16,
+    FLOAT32,
+    DType,
+    Shape,
+    TensorType,
+    check_shape,
+    with_extent,
+)
 
 from .constants import Constant, Range
 from .operators import ABSENT_TYPE, Reshape, Widen
@@ -180,3 +188,8 @@ class Builder:
         if FLOAT16 in (x.dtype, dtype) and FLOAT32 not in (x.dtype, dtype):
             x = self.cast(x, FLOAT32)
         return self.add(Cast(dtype.name), x)
+
+    def part(self, x: Value, axis: int, places: range) -> Value:
+        rank, shape = len(x.shape), with_extent(x.shape, axis % len(x.shape), len(places))
+        start = with_extent((0,) * rank, axis % rank, places.start)
+        return x if shape == x.shape else self.add(Slice(start, (1,) * rank, shape), x)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
 
-from neonrpc._contract.operators import Activation, Concat, Convolve, Exact, Expand, Slice, as_image
+from neonrpc._contract.operators import Activation, Concat, Convolve, Exact, Expand, as_image
 from neonrpc._contract.tensors import FLOAT32, INT8, INT32, Shape, with_extent
 
 from ..graph import ABSENT, Value
@@ -54,12 +54,6 @@ def _centred(builder: FrontEnd, x: Value, zero: Value) -> Value:
     return builder.add(Formula.named("sub"), _floats(builder, x), _floats(builder, zero))
 
 
-def _part(builder: FrontEnd, x: Value, axis: int, places: range) -> Value:
-    rank, shape = len(x.shape), with_extent(x.shape, axis % len(x.shape), len(places))
-    start = with_extent((0,) * rank, axis % rank, places.start)
-    return x if shape == x.shape else builder.add(Slice(start, (1,) * rank, shape), x)
-
-
 def _pieces(count: int, most: int) -> Iterator[range]:
     return (range(start, min(start + most, count)) for start in range(0, count or 1, most))
 
@@ -73,7 +67,7 @@ def integer_product(builder: FrontEnd, a: Value, b: Value, a_zero: Value, b_zero
     a, b = _centred(builder, a, a_zero), _centred(builder, b, b_zero)
 
     def sums(depth: range) -> Value:
-        parts = _part(builder, a, -1, depth), _part(builder, b, -2, depth)
+        parts = builder.part(a, -1, depth), builder.part(b, -2, depth)
         return builder.add(Product(), *parts, ABSENT, ABSENT)
 
     return _total(builder, map(sums, _pieces(a.shape[-1], terms)))
@@ -107,15 +101,13 @@ def integer_convolution(
         batch, _, *size = x.shape
         grouped = builder.reshape(x, (batch, rule.groups, channels, *size))
         part = builder.reshape(
-            _part(builder, grouped, 2, own), (batch, rule.groups * len(own), *size)
+            builder.part(grouped, 2, own), (batch, rule.groups * len(own), *size)
         )
-        kernel = _part(builder, weight, 1, own)
+        kernel = builder.part(weight, 1, own)
         for i, places in enumerate(taps):
             left_out, step = weight.shape[2 + i] - places.stop, rule.dilation[i]
-            part = _part(
-                builder, part, 2 + i, range(places.start * step, size[i] - left_out * step)
-            )
-            kernel = _part(builder, kernel, 2 + i, places)
+            part = builder.part(part, 2 + i, range(places.start * step, size[i] - left_out * step))
+            kernel = builder.part(kernel, 2 + i, places)
         return builder.add(Conv(rule, tile=0), part, kernel, ABSENT, ABSENT, ABSENT)
 
     pieces = product(

@@ -11,12 +11,19 @@ from .fuse import fuse_epilogues, fuse_formulas, fuse_separable
 from .lanes import add_lanes
 from .pack import pack_weights
 from .simplify import simplify
+from .split import split_quantised_products
 from .widen import widen_late
 
 Pass = Callable[[Graph, Target], Graph]
 
 # These need the weights as the client has them, so they run once, when a model is loaded.
-AT_LOAD: list[Pass] = [simplify, widen_late, fold_scales_and_shifts, pack_weights]
+AT_LOAD: list[Pass] = [
+    simplify,
+    split_quantised_products,
+    widen_late,
+    fold_scales_and_shifts,
+    pack_weights,
+]
 # These run for each shape of input, on all of a chain's layers together.
 FOR_A_SHAPE: list[Pass] = [
     add_lanes,
