@@ -249,3 +249,17 @@ def test_what_onnxruntime_fuses_into_dynamic_operators(check, random):
     weights = levels(1, 8, 16), levels(1, 4, 16), *[""] * 5, scale, zero, scale, zero
     net("DynamicQuantizeLSTM", x, *weights, hidden_size=4, domain="com.microsoft")
     assert is_right(check(net.model(5, 2, 8)))
+
+
+def test_nodes_may_be_out_of_order(check):
+    nodes = [node("Exp", ["inner"], ["y"]), node("Neg", ["x"], ["inner"])]
+    assert is_right(check(make_model(nodes, {"x": [9]}, outputs=["y"])))
+
+
+def test_a_bias_at_the_limit_of_int32_does_not_overflow(check, random):
+    """onnxruntime's quantiser gives one to a channel whose weights are all but zero."""
+    net, one, zero = Net(random), np.float32(1), np.uint8(0)
+    weight = np.full((2, 8, 1, 1), -127, np.int8), np.float32(2e-8), np.int8(0)
+    bias = np.int32([-(2**31) + 5, 2**31 - 5])
+    net("QLinearConv", "x", one, zero, *weight, one, np.uint8(100), bias)
+    assert is_right(check(of(net, {"x": np.zeros((1, 8, 3, 3), np.uint8)})))

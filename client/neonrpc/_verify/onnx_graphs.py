@@ -1,6 +1,7 @@
 """Reads and rewrites a file's graph for the reference, with none of the importer's rules."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import Any
 
 from onnx import TensorProto, helper, numpy_helper
@@ -13,12 +14,13 @@ _LENGTH_FROM_DATA = ("Compress", "NonMaxSuppression", "NonZero")
 
 
 def reads(node: Any) -> Iterator[str]:
-    """Its inputs, and what its branches or its body read."""
+    """Its inputs, and what its branches or its body read from outside."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        yield from (each.name for each in graph.output)
-        for inner in graph.node:
-            yield from reads(inner)
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [*(each.name for each in graph.output), *(n for e in graph.node for n in reads(e))]
+        yield from (name for name in read if name not in own)
 
 
 def needed_for(names: Collection[str], nodes: Sequence[Any]) -> list[Any]:
@@ -28,6 +30,19 @@ def needed_for(names: Collection[str], nodes: Sequence[Any]) -> list[Any]:
             needed.update(reads(node))
             kept.append(node)
     return kept[::-1]
+
+
+def sort_nodes(graph: Any) -> None:
+    """onnxruntime's float16 converter, for one, leaves nodes after those that read them."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    sources = [{makers[name] for name in reads(node) if name in makers} for node in nodes]
+    for inner in (each for node in nodes for each in subgraphs(node)):
+        sort_nodes(inner)
+    if any(max(own, default=-1) > index for index, own in enumerate(sources)):
+        order = list(TopologicalSorter(dict(enumerate(sources))).static_order())
+        del graph.node[:]
+        graph.node.extend(nodes[index] for index in order)
 
 
 def reached_by_data(graph: Any, fed: Collection[str]) -> set[str]:

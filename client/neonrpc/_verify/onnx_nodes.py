@@ -8,9 +8,9 @@ import onnxruntime
 from onnx import ValueInfoProto, helper
 
 from .._contract.errors import Error
-from .._contract.tensors import FLOAT32, INT8, INTEGERS, UINT8, Array
+from .._contract.tensors import FLOAT32, INTEGERS, Array
 from .._onnx.scope import label
-from . import typed_reference
+from . import onnx_quantised, typed_reference
 
 # Values are arrays, lists of them for sequences, or None for an input that is left out.
 Operation = Callable[[Sequence[Any]], list[Any]]
@@ -23,14 +23,6 @@ _LONG_SUMS = {
 }
 # Each with the sign of what it looks for.
 _EXTREMES = {"GlobalMaxPool": 1, "MaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
-# On some x86 processors these saturate pairs of products, unless both factors are unsigned. Each
-# has the places of a factor and its zero point, for both; then of the result's zero point.
-_BYTE_PRODUCTS = {
-    **dict.fromkeys(("ConvInteger", "MatMulInteger"), ((0, 2), (1, 3), None)),
-    **dict.fromkeys(("QLinearConv", "QLinearMatMul"), ((0, 2), (3, 5), 7)),
-    "MatMulIntegerToFloat": ((0, 4), (1, 5), None),
-    "QGemm": ((0, 2), (3, 5), 8),
-}
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
@@ -89,12 +81,14 @@ class Runtime:
         if operator in ("Div", "Mod") and inputs[0].dtype in INTEGERS:  # it may crash
             function = "fmod" if rules.get("fmod") else operator.lower()
             return lambda x: [_divide(node, function, *x)]
-        if operator in _BYTE_PRODUCTS:
-            return self._unsigned(node, inputs)
-        if operator == "DynamicQuantizeLSTM":
-            cell = helper.make_node("LSTM", [], node.output, node.name, **rules)
-            run = self.operation(cell, _with_float_weights(inputs))
-            return lambda x: run(_with_float_weights(x))
+        if operator in onnx_quantised.MENDS:
+
+            def other(name: str, given: Sequence[Any], own: dict[str, Any]) -> Operation:
+                domain = node.domain if name == operator else ""
+                made = helper.make_node(name, [], node.output, label(node), domain=domain, **own)
+                return (self._unmended if name == operator else self.operation)(made, given)
+
+            return onnx_quantised.MENDS[operator](other, operator, rules, inputs)
         if operator == "TopK" and not rules.get("sorted", 1):  # any order is allowed
             node = helper.make_node(operator, [], node.output, node.name, **rules | {"sorted": 1})
         if operator == "GlobalAveragePool":
@@ -111,28 +105,11 @@ class Runtime:
             return lambda x: run([*x[:2], np.minimum(x[2], 2**31 - 2), *x[3:]])
         if operator in ("GRU", "LSTM") and len(inputs) > 5 and inputs[4] is not None:
             return lambda x: _keep_idle_states(x, run(x))
+        if operator == "Attention" and len(node.output) > 3 and rules.get("is_causal"):
+            return lambda x: _with_infinite_masks(run(x))
         if operator in _EXTREMES and inputs[0].dtype.kind == "f":
             return lambda x: _keep_nans(run, x, _EXTREMES[operator])
         return run
-
-    def _unsigned(self, node: Any, inputs: Sequence[Any]) -> Operation:
-        *factors, result = _BYTE_PRODUCTS[node.op_type]
-        is_signed = result and len(inputs) > result and getattr(inputs[result], "dtype", 0) == INT8
-
-        def shifted(given: Sequence[Any]) -> list[Any]:
-            x: list[Any] = [*given, *[None] * (factors[1][1] + 1 - len(given))]
-            for factor, zero in factors:
-                if x[factor].dtype == INT8:
-                    if x[zero] is None:  # it has the shape of its scale, if there is one
-                        scale = x[zero - 2] if node.op_type == "MatMulIntegerToFloat" else 0
-                        x[zero] = np.zeros_like(scale, INT8)
-                    x[factor], x[zero] = _other_sign(x[factor]), _other_sign(x[zero])
-            if result and is_signed:
-                x[result] = _other_sign(x[result])
-            return x
-
-        run = self._unmended(node, shifted(inputs))
-        return lambda x: [_other_sign(y) if is_signed else y for y in run(shifted(x))]
 
     def _rounding_up(self, node: Any, inputs: Sequence[Any]) -> Operation:
         """A pool's last window neither starts in the padding nor counts what it overhangs, as it
@@ -198,24 +175,10 @@ def _recast(values: Sequence[Any], old: Any, new: Any) -> list[Any]:
     return [x.astype(new) if x is not None and x.dtype == old else x for x in values]
 
 
-def _other_sign(x: Array) -> Array:
-    return np.asarray(x.view(UINT8) ^ 128).view(UINT8 if x.dtype == INT8 else INT8)
-
-
 def _divide(node: Any, function: str, a: Array, b: Array) -> Array:
     if not b.all():
         raise Error(f"{node.op_type} {label(node)!r} divides by zero on this data")
     return np.asarray(typed_reference.exact(function, a, b))
-
-
-def _with_float_weights(inputs: Sequence[Any]) -> list[Any]:
-    """An LSTM's inputs, from a DynamicQuantizeLSTM's. Neither x nor h is rounded, as on a board."""
-
-    def real(weight: Array, scale: Array, zero: Array) -> Array:
-        scale, zero = (each.reshape(len(weight), 1, -1) for each in (scale, zero))
-        return np.ascontiguousarray(((weight.astype(FLOAT32) - zero) * scale).swapaxes(1, 2))
-
-    return [inputs[0], real(inputs[1], *inputs[8:10]), real(inputs[2], *inputs[10:]), *inputs[3:8]]
 
 
 def _normalize_groups(rules: dict[str, Any], x: Array, scale: Array, bias: Array) -> Array:
@@ -232,6 +195,12 @@ def _keep_idle_states(inputs: Sequence[Any], outputs: list[Array]) -> list[Array
     for final, initial in zip(outputs[1:], inputs[5:7], strict=False):
         if initial is not None:
             final[:, is_idle] = initial[:, is_idle]
+    return outputs
+
+
+def _with_infinite_masks(outputs: list[Array]) -> list[Array]:
+    """Where Attention gives its scores, onnxruntime has the lowest float for minus infinity."""
+    outputs[3][outputs[3] == np.finfo(FLOAT32).min] = -np.inf
     return outputs
 
 

@@ -48,6 +48,7 @@ class Reference:
         stored = [tensor for tensor in graph.initializer if tensor.name not in given]
         del graph.initializer[:], graph.value_info[:]
         graph.initializer.extend(stored)
+        onnx_graphs.sort_nodes(graph)
         onnx_graphs.widen_halves(graph)
         self.model.ir_version = max(self.model.ir_version, 4)  # before it, weights were inputs
         self._weights = _stored(graph.initializer)

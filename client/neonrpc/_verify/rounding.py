@@ -18,6 +18,7 @@ Runs = list[Any]
 NOISY_RUNS = 8
 _NOISE = 2.0**-20  # of the magnitude, at most: 16 roundings
 _SMALLEST = 2.0**-106  # so that a result may underflow a little early
+_MASKED = 1e30  # a score beyond it stands for infinity
 _WINOGRAD_ERROR, _WINOGRAD_TILE = 3, 6  # times a direct convolution's; the largest side
 
 # These only move or choose values.
@@ -45,7 +46,7 @@ _BLENDS = (b"linear", b"bilinear", b"cubic")
 # These add a term of about 1 to another that may cancel it, and some then multiply by x.
 _NEAR_ONE = {
     *("Celu", "Elu", "HardSigmoid", "LogSoftmax", "ReduceLogSum", "ReduceLogSumExp", "Selu"),
-    "Softplus",
+    *("SoftmaxCrossEntropyLoss", "Softplus"),
 }
 _NEAR_X = {"Gelu", "HardSwish", "Mish"}
 
@@ -106,7 +107,7 @@ def magnitude(
         return terms + size * math.sqrt(max(x.shape, default=1)) / 4
     if operator in _MIXTURES and y.ndim:
         lines = (-1,) if operator not in ("DFT", "STFT") else tuple(range(1, y.ndim))
-        return size + 4 * np.nan_to_num(size, posinf=0).max(lines, keepdims=True)
+        return size + 4 * np.where(size < _MASKED, size, 0).max(lines, keepdims=True)
     if operator == "GridSample":  # as a resize, but the neighbours may be anywhere
         largest = np.nan_to_num(np.abs(x), posinf=0).max(tuple(range(2, x.ndim)), keepdims=True)
         return size + largest * sum(x.shape[2:]) / 8
