@@ -92,9 +92,12 @@ def answers(running, feeds):
 
 
 def assert_agree(got, expected, least=0):
-    """To 1e-4 of each output's largest value."""
+    """Floats to 1e-4 of each output's largest value, and the rest exactly."""
     assert got.keys() == expected.keys()
     for name, wanted in expected.items():
+        if wanted.dtype.kind != "f":
+            np.testing.assert_array_equal(got[name], wanted, err_msg=name, strict=True)
+            continue
         bound = 1e-4 * max(abs(wanted).max(initial=0), least)
         np.testing.assert_allclose(got[name], wanted, 0, bound, err_msg=name, strict=True)
 

@@ -89,7 +89,7 @@ def test_uint8_may_move_before_its_cast(remote, random):
     nodes = [node("Transpose", ["x"], ["t"]), node("Cast", ["t"], ["y"], to=onnx.TensorProto.FLOAT)]
     feeds = {"x": random.bytes(3, 5)}
     check(remote, make_model(nodes, feeds), feeds)
-    with pytest.raises(neonrpc.InvalidArgument, match="not 0 to 255"):
+    with pytest.raises(neonrpc.InvalidArgument, match=r"uint8, which cannot hold 0\.5"):
         remote.load(from_onnx(make_model(nodes, feeds)))(np.full((3, 5), 0.5))
 
 
@@ -112,7 +112,7 @@ def test_local_functions_take_their_callers_attributes(remote, random):
 def test_a_branch_that_is_not_taken_may_hold_anything(remote):
     branches = {
         "then_branch": make_graph([node("Neg", ["x"], ["a"])]),
-        "else_branch": make_graph([node("Tan", ["x"], ["b"])]),
+        "else_branch": make_graph([node("Det", ["x"], ["b"])]),
     }
     nodes = [
         node("Size", ["x"], ["n"]),
@@ -121,7 +121,7 @@ def test_a_branch_that_is_not_taken_may_hold_anything(remote):
     ]
     model = remote.load(from_onnx(make_model(nodes, {"x": [None]}, {"three": np.int64(3)})))
     assert model([1, 2]).tolist() == [-1, -2]
-    with pytest.raises(neonrpc.InvalidArgument, match="Tan 'b'"):
+    with pytest.raises(neonrpc.InvalidArgument, match="Det 'b'"):
         model([1, 2, 3])
 
 

@@ -1,12 +1,15 @@
 """Files and arguments that are wrong, damaged or hostile."""
 
+import ast
+import shlex
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import neonrpc
-from onnx_models import make_graph, make_model, node
+from onnx_models import make_model, node
 
 from_onnx = neonrpc.Graph.from_onnx
 X = {"x": [2, 3]}
@@ -18,22 +21,56 @@ PLAIN = make_model(
 
 
 @pytest.mark.parametrize("shape", [[2, 3], ["batch", 3]])
-def test_one_error_lists_every_unsupported_node(remote, shape):
+def test_one_error_has_each_cause_and_the_cut(remote, shape):
     nodes = [
         node("Relu", ["x"], ["fine"]),
-        node("Tan", ["fine"], ["a"], "first"),
+        node("Det", ["fine"], ["a"], "first"),
         node("Shape", ["a"], ["s"]),
         node("Mod", ["s", "s"], ["m"], "only_on_shapes"),
         node("Reshape", ["a", "m"], ["b"]),
-        node("Tan", ["b"], ["c"], "second"),
+        node("Det", ["b"], ["c"], "second"),
         node("Odd", ["c"], ["y"], "third", domain="vendor"),
     ]
     model = make_model(nodes, {"x": shape})
-    with pytest.raises(
-        neonrpc.InvalidArgument, match=r"(?s)3 nodes.*Tan 'first', 'second'.*Odd 'third'.*outputs="
-    ):
+    with pytest.raises(neonrpc.InvalidArgument, match="has 3 nodes that cannot run") as caught:
         from_onnx(model)
+    assert str(caught.value).splitlines()[1:] == [
+        "  Det 'first' and 1 more: not supported",
+        "  Odd 'third': not supported, from vendor",
+        "To run the part before, give",
+        "  outputs=['fine']",
+        "  or --output fine",
+    ]
     assert remote.load(from_onnx(model, outputs=["fine"]))(-np.ones((2, 3))).max() == 0
+
+
+def test_a_refusal_is_short_whatever_the_file():
+    nodes = []
+    for i in range(600):
+        nodes.append(node("Neg", ["x"], [f"the scores/{i}"]))
+        name, kind = "long\n" * 200, f"Odd{i % 50}{'d' * 500}"
+        nodes.append(node(kind, [f"the scores/{i}"], [f"y{i}"], name, domain="vendor" * 99))
+    model = make_model(nodes, X, outputs=[f"y{i}" for i in range(600)])
+    with pytest.raises(neonrpc.InvalidArgument, match=r"(?s)600 nodes.*of 600 tensors") as caught:
+        from_onnx(model)
+    lines = str(caught.value).splitlines()
+    assert len(lines) < 20
+    assert len(str(caught.value)) < 6000
+    cut = ast.literal_eval(lines[-2].removeprefix("  outputs="))
+    assert shlex.split(lines[-1])[2::2] == cut
+    from_onnx(model, outputs=cut)
+
+
+def test_the_cut_keeps_what_runs_and_leaves_out_what_cannot_be_a_result():
+    nodes = [
+        node("Relu", ["x"], ["a"]),
+        node("Neg", ["x"], ["kept"]),
+        node("Shape", ["a"], ["shape"]),
+        node("Cast", ["a"], ["wide"], to=onnx.TensorProto.DOUBLE),
+        node("Odd", ["wide", "shape", "x"], ["y"], domain="vendor"),
+    ]
+    with pytest.raises(neonrpc.InvalidArgument, match=r"outputs=\['a', 'kept'\]"):
+        from_onnx(make_model(nodes, X, outputs=["y", "kept"]))
 
 
 @pytest.mark.parametrize(
@@ -57,10 +94,6 @@ def test_wrong_arguments(options, message):
         from_onnx(PLAIN, **options)
 
 
-def branch(name):
-    return make_graph([node("Neg", ["x"], [name])])
-
-
 @pytest.mark.parametrize(
     ("nodes", "stored", "message"),
     [
@@ -81,19 +114,8 @@ def branch(name):
         ([node("Add", ["x", "w"], ["y"])], {"w": np.ones(4, np.float32)}, r"\(2, 3\).*\(4,\)"),
         ([node("Add", ["x"], ["y"])], {}, "input size 1"),
         ([node("Transpose", ["x"], ["y"], perm=[0, 0])], {}, "Transpose"),
-        ([node("Cast", ["x"], ["y"], to=onnx.TensorProto.INT64)], {}, "INT64"),
-        ([node("Shape", ["x"], ["y"])], {}, "'y' is int64"),
-        (
-            [node("QuantizeLinear", ["x", "s"], ["y"])],
-            {"s": np.float32(1)},
-            "quantised.*float model",
-        ),
-        ([node("Loop", ["", "", "x"], ["y"], body=branch("a"))], {}, "loops"),
-        (
-            [node("If", ["x"], ["y"], then_branch=branch("a"), else_branch=branch("b"))],
-            {},
-            "depends on data",
-        ),
+        ([node("Cast", ["x"], ["y"], to=onnx.TensorProto.UINT64)], {}, "to uint64"),
+        ([node("Cast", ["x"], ["y"], to=onnx.TensorProto.DOUBLE)], {}, "'y' is float64"),
         (
             [node("RandomNormal", [], ["r"], shape=[3]), node("Add", ["x", "r"], ["y"])],
             {},
@@ -108,7 +130,7 @@ def test_wrong_graphs(nodes, stored, message):
 
 def test_an_integer_input_points_to_constants():
     model = make_model([node("Reshape", ["x", "shape"], ["y"])], X | {"shape": np.int64([6])})
-    with pytest.raises(neonrpc.InvalidArgument, match=r"'shape' is int64.*constants="):
+    with pytest.raises(neonrpc.InvalidArgument, match=r"shape must be constant.*constants="):
         from_onnx(model)
     with pytest.raises(neonrpc.InvalidArgument, match="values that int64 holds"):
         from_onnx(model, constants={"shape": [6.5]})

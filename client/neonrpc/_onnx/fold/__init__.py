@@ -21,11 +21,11 @@ from ..lower import (
     transcendental,
 )
 from ..node import Node
-from . import arithmetic, tensors
+from . import tensors
 from .exact import is_float
 from .folder import Folder
 
-FOLDS: dict[str, Rule] = {**RULES, **arithmetic.RULES, **tensors.RULES}
+FOLDS: dict[str, Rule] = {**RULES, **tensors.RULES}
 _COMPUTES = {
     name
     for kind in (

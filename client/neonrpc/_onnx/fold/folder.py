@@ -40,7 +40,12 @@ _CURVES: dict[str, Callable[[Array, float, float], Any]] = {
     "thresholded_relu": lambda x, a, b: np.where(x <= a, 0, x),
 }
 
-_WHOLE = {"ceil": np.ceil, "floor": np.floor, "round": np.rint, "sign": np.sign}
+_WHOLE: dict[str, Callable[[Array], Any]] = {
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "round": np.rint,
+    "sign": lambda x: np.copysign(np.sign(x), x),
+}
 
 
 def _check_growth(result: Shape, inputs: Sequence[Array]) -> None:

@@ -1,4 +1,4 @@
-"""Operators that make, search and rearrange tensors, which only constants may have."""
+"""Operators that only constants may have."""
 
 from collections.abc import Callable
 from typing import Any
@@ -54,8 +54,10 @@ def _mel_weights(w: Any, node: Any) -> Any:
 
 
 RULES: dict[str, Callable[[Any, Any], Any]] = {
+    "BitCast": lambda w, node: node[0].view(dtype_of(node.get("to"))).reshape(node[0].shape),
     "Compress": lambda w, node: np.compress(node[1], node[0], node.get("axis")),
     "Constant": _constant,
+    "Det": lambda w, node: np.asarray(np.linalg.det(node[0].astype(float))).astype(node[0].dtype),
     "MelWeightMatrix": _mel_weights,
     "NonZero": _non_zero,
     "Optional": lambda w, node: next(iter(node.inputs), None),

@@ -26,6 +26,7 @@ from . import (
     resize,
     sampling,
     sequences,
+    stored_formats,
     transcendental,
     transposed,
 )
@@ -52,6 +53,7 @@ RULES: dict[str, Rule] = {
     **resize.RULES,
     **sampling.RULES,
     **sequences.RULES,
+    **stored_formats.RULES,  # which stands in front of two of the quantised ones
     **transcendental.RULES,
     **transposed.RULES,
 }

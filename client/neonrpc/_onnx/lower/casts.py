@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._contract.errors import InvalidArgument
-from ..._contract.tensors import DTYPES, FLOAT32, INT32, INT64, UINT8, DType
+from ..._contract.tensors import DTYPES, FLOAT16, FLOAT32, INT32, INT64, UINT8, DType
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Known, Operand, Value
 from ..file import computed_as, dtype_of
@@ -39,6 +39,7 @@ _DECIDES = _names(
     """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Round Sign
     TopK"""
 )
+_IS_NARROWED = "is the result of a Cast to float16"
 _GIVES_PLACES = _names("ArgMax ArgMin NonZero Shape Size")
 _TYPED_BY = {"Where": 1, "OneHot": 2}  # the input whose type the result has, if not the first
 
@@ -77,6 +78,14 @@ def _needs_float64() -> InvalidArgument:
 def _cast(w: GraphBuilder, node: Node) -> Operand:
     x, like = node[0], node.optional(1)
     dtype = dtype_of(node.get("to")) if like is None else like.dtype
+    if isinstance(x, Value) and x.dtype == FLOAT32:
+        # Like onnxruntime, round only on the way to another Cast: there, rounding is the purpose.
+        if dtype == FLOAT16 and x.folded is None:
+            narrowed = replace(x)
+            w.memo.get(_IS_NARROWED, lambda _: True, narrowed)
+            return narrowed
+        if like is None and w.memo.get(_IS_NARROWED, lambda _: False, x):
+            x = w.cast(w.cast(x, FLOAT16), FLOAT32)
     if dtype == x.dtype:
         return x
     if not isinstance(x, Value):
