@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import TensorProto
 
@@ -228,3 +229,29 @@ def test_an_extent_of_zero(remote, operator, inputs, attributes, expected):
     feeds = {f"x{place}": each for place, each in enumerate(inputs)}
     got = run(remote, [node(operator, list(feeds), ["y"], **attributes)], feeds)
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_float16_ports_around_float32_sums(here):
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 18]>
+        g (float16[3] x, float16[3] total) => (float16[n] large, float16[3] next) {
+            sum = Add(total, x)
+            next = Sub(sum, x)
+            is_large = Greater(x, next)
+            large = Compress(x, is_large)
+        }"""
+    )
+    loaded = here.load(neonrpc.Graph.from_onnx(model, state={"total": "next"}))
+    large, state = loaded(np.float16([4096, 0, 2]), {"total": np.ones(3, np.float16)})
+    np.testing.assert_array_equal(large, np.float16([4096, 2]), strict=True)
+    np.testing.assert_array_equal(state["total"], np.ones(3, np.float16), strict=True)
+
+
+def test_a_state_that_is_fed_another_type_is_refused(here):
+    model = make_model(
+        [node("Neg", ["x"], ["y"]), node("Add", ["x", "x"], ["next"])],
+        {"x": X, "n": LONG},
+        outputs=["y", "next"],
+    )
+    with pytest.raises(neonrpc.InvalidArgument, match="state 'n' is float32; expected int64"):
+        here.load(neonrpc.Graph.from_onnx(model, state={"n": "next"}))

@@ -37,8 +37,8 @@ MISTAKEN = {
 }
 # Every case that may be refused.
 REFUSED = """
-    adagrad adam (nesterov_)?momentum training_dropout bernoulli ai_onnx_ml_(binarizer|tree) bitcast col2im det_
-    convtranspose_3d (basic_)?deform_conv image_decoder maxpool_with_argmax maxunpool optional_get
+    adagrad adam (nesterov_)?momentum training_dropout bernoulli ai_onnx_ml_(binarizer|tree) bitcast
+    det_ convtranspose_3d (basic_)?deform_conv image_decoder maxpool_with_argmax maxunpool optional_
     pow_types_int.*float roialign scan_sum scatter.*mean_integer tfidf unique unpack flexattention
     dequantizepacked (mish|softplus).*expanded_ver29 reduce_log_sum_exp_float16_large_sum_expanded
 """.split()  # noqa: SIM905

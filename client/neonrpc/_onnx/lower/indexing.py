@@ -13,13 +13,14 @@ from ..._contract.tensors import (
     UINT8,
     Array,
     Shape,
+    expect_numbers,
     expect_shape,
     resolve_axis,
     with_extent,
     wrong_shape,
 )
 from ..._graph.builder import GraphBuilder, positions
-from ..._graph.values import Operand, Value
+from ..._graph.values import Operand, Value, check_constant
 from ..node import Node
 from .movement import split
 
@@ -188,7 +189,34 @@ def _reverse_sequences(w: GraphBuilder, node: Node) -> Operand:
     return w.transpose(w.reshape(y, x.shape), axes)
 
 
+def _columns_to_image(w: GraphBuilder, node: Node) -> Operand:
+    x, size, block = node[0], node.numbers(1, "image_shape"), node.numbers(2, "block_shape")
+    rank, taps = len(size), math.prod(block)
+    strides, dilations = (node.get(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = node.get("pads") or [0] * 2 * rank
+    for name, values in ("block_shape", block), ("strides", strides), ("dilations", dilations):
+        expect_numbers(name, values, rank, least=1)
+    expect_numbers("pads", pads, 2 * rank, least=0)
+    padded = [extent + pads[i] + pads[rank + i] for i, extent in enumerate(size)]
+    counts = [
+        (padded[i] - (block[i] - 1) * dilations[i] - 1) // strides[i] + 1 for i in range(rank)
+    ]
+    batch, channels = x.shape[0], x.shape[1] // taps
+    expect_shape("its input", x.shape, (batch, channels * taps, math.prod(counts)))
+    check_constant(8 * rank * taps * x.shape[2])
+    grid = np.indices([*block, *counts], sparse=True)
+    along = [grid[i] * dilations[i] + grid[rank + i] * strides[i] for i in range(rank)]
+    places = np.ravel_multi_index(along, padded).reshape(1, -1, 1)
+    blank = w.expand(w.zeros((), x.dtype), (batch * channels, math.prod(padded), 1))
+    updates = w.reshape(x, (batch * channels, places.size, 1))
+    y = w.reshape(w.emit(Scatter("add"), blank, places, updates), (batch, channels, *padded))
+    for i, extent in enumerate(size):
+        y = w.slice(y, 2 + i, range(pads[i], pads[i] + extent))
+    return y
+
+
 RULES: dict[str, Callable[[GraphBuilder, Node], Operand]] = {
+    "Col2Im": _columns_to_image,
     "Gather": _gather,
     "GatherElements": lambda w, n: w.reshape(w.emit(Lookup(), *_elements(w, n)), n[1].shape),
     "GatherND": _gather_slices,
