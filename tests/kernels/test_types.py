@@ -1,5 +1,6 @@
 """Integers, masks, indices and quantised values, against NumPy. Results must be equal."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import neonrpc
 from neonrpc._contract import operators
+from neonrpc._contract.graph import Output
 from neonrpc._contract.tensors import BOOL, BYTES, DTYPES, FLOAT32, INT32, INT64, INTEGERS
 from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.graph_reference import STEPS, run_graph
@@ -330,6 +332,18 @@ def test_extents_of_zero(device, values, dtype):
         return [empty, joined, w.cast(empty, INT32), w.transpose(empty, (1, 0))]
 
     check(device, write, values(dtype, 3, 0), values(dtype, 3, 2))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_an_output_has_the_length_that_the_graph_gives(device, values, axis):
+    x = values(INT32, 4, 4, 4)
+    graph = written(lambda w, x, length: [x], (x, np.int64(0)))
+    graph = replace(graph, outputs=(Output("y", 0, 1, axis),))
+    for length in np.arange(5):
+        assert_same(*results(device, graph, (x, length)), *run_graph(graph, (x, length)))
+    for length in -1, 5, 2**62:
+        with pytest.raises(neonrpc.InvalidArgument):
+            results(device, graph, (x, length))
 
 
 @pytest.mark.parametrize("part", range(4))

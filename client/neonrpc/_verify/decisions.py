@@ -13,7 +13,7 @@ import numpy as np
 
 from .._contract.tensors import BYTES, FLOAT32, Array
 from .expected import DEVIATIONS, Expected
-from .onnx_nodes import Operation, attributes_of
+from .onnx_nodes import Operation, attributes_of, rounds_to_half
 from .rounding import NOISY_RUNS, Runs, is_float, with_noise
 from .typed_reference import quantize
 
@@ -51,7 +51,7 @@ def deciders(
         return []
     if _quantises(node) or _requantises(node, outputs[0]):
         return list(filter(None, node.output))
-    if node.op_type not in STEPS and not any(map(is_exact, outputs)):
+    if not (node.op_type in STEPS or rounds_to_half(node) or any(map(is_exact, outputs))):
         return []
     pairs = zip(node.input, inputs, strict=True)
     floats = [name for name, x in pairs if name in data and getattr(x, "dtype", None) == FLOAT32]

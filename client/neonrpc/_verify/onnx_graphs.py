@@ -70,14 +70,14 @@ def widened(x: Array) -> Array:
 
 
 def widen_halves(graph: Any) -> None:
-    """A float16 file is computed in float32."""
+    """A float16 file is computed in float32. A Cast to float16 stays, since it still rounds."""
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in (*graph.initializer, *(each.t for each in attributes)):
         if tensor.data_type == TensorProto.FLOAT16:
             array = widened(numpy_helper.to_array(tensor))
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
     for each in attributes:
-        if each.name in ("to", "dtype", "output_dtype") and each.i == TensorProto.FLOAT16:
+        if each.name in ("dtype", "output_dtype") and each.i == TensorProto.FLOAT16:
             each.i = TensorProto.FLOAT
         if each.HasField("g"):
             widen_halves(each.g)

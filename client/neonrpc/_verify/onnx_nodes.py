@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, helper
 
 from .._contract.errors import Error
-from .._contract.tensors import FLOAT32, INTEGERS, Array
+from .._contract.tensors import FLOAT16, FLOAT32, INTEGERS, Array
 from .._onnx.scope import label
 from . import onnx_quantised, typed_reference
 
@@ -27,6 +27,10 @@ _EXTREMES = {"GlobalMaxPool": 1, "MaxPool": 1, "ReduceMax": 1, "ReduceMin": -1}
 
 def attributes_of(node: Any) -> dict[str, Any]:
     return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
+
+def rounds_to_half(node: Any) -> bool:
+    return bool(node.op_type == "Cast" and attributes_of(node)["to"] == TensorProto.FLOAT16)
 
 
 def _declared(name: str, value: Any) -> Any:
@@ -74,6 +78,8 @@ class Runtime:
             return lambda x: [np.asarray(1 / (1 + np.exp(-x[0])))]
         if operator in ("GroupNormalization", "InstanceNormalization"):
             return lambda x: [_normalize_groups(rules, *x)]
+        if rounds_to_half(node):
+            return lambda x: [x[0].astype(FLOAT16).astype(FLOAT32)]
         if operator == "Cast" and inputs[0].dtype == FLOAT32:  # the standard leaves overflow open
             dtype = helper.tensor_dtype_to_np_dtype(rules["to"])
             if dtype in INTEGERS:
