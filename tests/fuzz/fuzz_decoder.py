@@ -75,10 +75,11 @@ def with_wild_operands(graph):
 def try_one(data):
     try:
         header = Reader(True, True, LIMITS.check_tensor).read(TRANSFER, data)
+        model = header.model if type(header) is requests.Load else None  # serving drops it
         if type(header) in TRANSFER.members:
             serve(header)
-        if type(header) is requests.Load and header.model and type(header.model.layers[0]) is Graph:
-            serve(run_of(header.model, np.random.default_rng(zlib.crc32(data))))
+        if model and type(model.layers[0]) is Graph:
+            serve(run_of(model, np.random.default_rng(zlib.crc32(data))))
     except (neonrpc.Error, native.Cancelled):
         pass
     assert SERVICE.budget.granted == 0
