@@ -33,6 +33,7 @@ CASES = {
         whole = Cast<to = 7>(mask) own = Gather(whole, rows) y = Div(rows, own)""",
     "shape": "y = Identity(shape)",
     "scalar": "count = Gather(shape, zero) end = Unsqueeze(count, a0) y = Slice(x, a0, end)",
+    "functions": "bent = Atan(kept) y = CastLike(bent, mask)",
     "size": "size = Size(kept) y = Cast<to = 1>(size)",
     "flatten": "y = Reshape(kept, last)",
     "flatten the columns": "t = Transpose(kept) y = Reshape(t, last)",

@@ -130,6 +130,8 @@ class GraphBuilder:
 
     def as_value(self, x: Operand) -> Value:
         """So that rules take a constant for data."""
+        if isinstance(x, Value) and x.folded is None:
+            return x
         return Value(self._number(x), x.shape, x.dtype)
 
     def emit(self, operator: operators.Operator, *inputs: Operand) -> Operand:

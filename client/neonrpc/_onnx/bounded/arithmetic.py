@@ -11,6 +11,7 @@ from ..._contract.tensors import (
 )
 from ..._graph.builder import GraphBuilder
 from ..._graph.values import Bounded, Known, Value
+from ..lower import elementwise, masks, transcendental
 from ..node import Node
 from .lengths import (
     Tensor,
@@ -25,12 +26,14 @@ from .lengths import (
     unsupported_here,
 )
 
-_ELEMENTWISE = """
-    Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Cos Div Elu Equal
-    Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu
-    Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round
-    Sigmoid Sign Sin Softplus Sqrt Sub Sum Tanh Where Xor
-""".split()  # noqa: SIM905
+_ELEMENTWISE = {
+    *elementwise.RULES,
+    *masks.RULES,
+    *transcendental.RULES,
+    "Cast",
+    "CastLike",
+    "Identity",
+} - {"Trilu"}
 _MAY_NOT_BE_ZERO = {"Div": 1, "Mod": 1, "Pow": 0}  # this input, if it is an integer
 _BY_BATCH = ("AveragePool", "BatchNormalization", "Conv", "GlobalAveragePool", "MaxPool")
 _REDUCTIONS = (
@@ -48,13 +51,14 @@ _REDUCTIONS = (
 
 
 def _elementwise(w: GraphBuilder, node: Node) -> Tensor:
-    places = [place for place, x in enumerate(node.inputs) if x is not None]
+    given = node.inputs[:1] if node.operator == "CastLike" else node.inputs
+    places = [place for place, x in enumerate(given) if x is not None]
     operands, axis, length = side_by_side(w, [tensor(node, place) for place in places])
     if (place := _MAY_NOT_BE_ZERO.get(node.operator)) is not None and operands[0].dtype != FLOAT32:
         whole = w.expand(operands[place], broadcast([x.shape for x in operands]))
         operands[place] = masked(w, Bounded(whole, axis, length), 1)
-    given = dict(zip(places, operands, strict=True))
-    return bounded(w, on_padded(w, node, *map(given.get, range(len(node.inputs))))[0], axis, length)
+    ready = dict(zip(places, operands, strict=True))
+    return bounded(w, on_padded(w, node, *map(ready.get, range(len(given))))[0], axis, length)
 
 
 def _only_first(node: Node) -> Bounded:
