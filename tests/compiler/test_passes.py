@@ -154,6 +154,21 @@ def pooled(b, x):
         (lambda b, x, y: b.apply("sqrt", matmul(b, y, np.ones((24, 2), np.float32))), False),
         (lambda b, x, y: b.apply("tanh", b.apply("neg", y)), False),
         (lambda b, x, y: b.emit(operators.Softmax(1), y), False),
+        (
+            lambda b, x, y: b.apply("mul", y, b.apply("tanh", b.emit(Activation("softplus"), y))),
+            True,
+        ),
+        (lambda b, x, y: b.apply("mul", b.apply("tanh", y), b.apply("sigmoid", y)), False),
+        (lambda b, x, y: (b.apply("mul", y, gate := b.apply("sigmoid", y)), gate), False),
+        (lambda b, x, y: (b.apply("mul", y, x), b.exact("less", y, 0)), False),
+        (lambda b, x, y: b.emit(Activation("clip", 0, 1), y), False),
+        (lambda b, x, y: b.apply("exp", matmul(b, y, np.ones((24, 2), np.float32))), False),
+        (
+            lambda b, x, y: b.apply(
+                "exp", b.apply("add", matmul(b, y, np.ones((24, 2), np.float32)), 1.0)
+            ),
+            True,
+        ),
     ],
 )
 def test_winograd_is_chosen_unless_its_error_could_be_magnified(random, follow, has_tile):

@@ -34,6 +34,11 @@ CASES = {
     "shape": "y = Identity(shape)",
     "scalar": "count = Gather(shape, zero) end = Unsqueeze(count, a0) y = Slice(x, a0, end)",
     "functions": "bent = Atan(kept) y = CastLike(bent, mask)",
+    "vast step": "y = Slice(kept, a0, far, a0, far)",
+    "less the first": "first = Slice(kept, a0, a1) y = Sub(kept, first)",
+    "fewer indices": """
+        at = ArgMin<axis = 1>(kept) two = Slice(at, a0, a2)
+        y = GatherElements<axis = 1>(kept, two)""",
     "size": "size = Size(kept) y = Cast<to = 1>(size)",
     "flatten": "y = Reshape(kept, last)",
     "flatten the columns": "t = Transpose(kept) y = Reshape(t, last)",

@@ -113,3 +113,17 @@ def test_scan(settings):
             sum = Add(old, a) new = Tanh(sum) out = Mul(new, b)
         }}>"""
     agree(parse("float[3, 3] x, float[3] start", body, "h y"), [(X[:3], X[4])])
+
+
+def test_a_for_loop_that_its_body_ends_is_refused():
+    assert "runtimes differ" in refusal(loop("five", '""', "more = Less(i, two)"))
+
+
+def test_an_empty_table_fails_only_in_a_branch_that_is_taken():
+    body = "y = If(c) " + branches("a = Gather(table, i)", "b = Cast<to = 1>(i)")
+    model = neonrpc.local().load(
+        neonrpc.Graph.from_onnx(parse("float[0] table, bool c, int64 i", body))
+    )
+    assert model({"table": [], "c": False, "i": 7})["y"] == 7
+    with pytest.raises(neonrpc.InvalidArgument, match="empty"):
+        model({"table": [], "c": True, "i": 0})

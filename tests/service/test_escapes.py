@@ -110,6 +110,17 @@ def test_compiling_is_refused_beyond_the_budget_and_leaves_nothing_reserved(monk
         wait_for(server.is_idle)
 
 
+def test_a_vast_integer_convolution_is_refused_while_it_is_written_out(monkeypatch):
+    def write(b, x):
+        levels = b.expand(b.cast(x, np.dtype(np.uint8)), (1, 2**30, 16, 16))
+        rule, zero = operators.Convolve((1, 1), (1, 1), (0,) * 4, 1), np.zeros((), np.uint8)
+        return b.emit(operators.IntegerConvolve(rule), levels, levels, zero, zero)
+
+    monkeypatch.setenv("NEONRPC_MEMORY_BUDGET", "8MiB")
+    with pytest.raises(neonrpc.LimitExceeded, match="budget"):
+        neonrpc.local().load(layer(write, (1, 1, 1, 1)))
+
+
 def test_compiling_stops_at_its_deadline():
     graph = layer(lane_by_lane, (1, 1, 1, 1))
     with Server() as server, server.connect() as remote:

@@ -95,6 +95,12 @@ class GraphBuilder:
 
     def emit_all(self, operator: operators.Operator, *inputs: Operand) -> list[Operand]:
         if self.guard is not None:
+            if (
+                isinstance(operator, operators.Lookup | operators.Scatter)
+                and 0 in inputs[0].shape[1:-1]
+                and 0 not in inputs[1].shape
+            ):
+                return [self._from_nothing(operator, *inputs)]
             inputs = self._harmless(operator, self.guard, *inputs)
         given = tuple([TensorType(each.dtype, each.shape) for each in inputs])
         if (types := self._types.get((operator, given))) is None:
@@ -127,6 +133,12 @@ class GraphBuilder:
             case _:
                 return inputs
         return (*inputs[:place], self.where(guard, inputs[place], harmless), *inputs[place + 1 :])
+
+    def _from_nothing(self, operator: operators.Operator, *inputs: Operand) -> Operand:
+        """No index into an empty axis is harmless, so the branch just fails if it is taken."""
+        ((dtype, shape, _),) = operator.types([*map(_type, inputs)])
+        fails = self.emit(operators.Require("it indexes an axis that is empty"), np.array(False))
+        return self.where(fails, self.expand(np.zeros((), dtype), shape), 0)
 
     def as_value(self, x: Operand) -> Value:
         """So that rules take a constant for data."""

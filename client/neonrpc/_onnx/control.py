@@ -136,6 +136,15 @@ def _loop(walk: Walker, site: Site, inputs: Sequence[Known]) -> Results:
             return _unknown(site, *inputs, *made)
         goes_on, carried = made[0], made[1 : 1 + count]
         passes.append(made[1 + count :])
+        if (
+            condition is None
+            and limit is not None
+            and len(passes) < _decided(limit)
+            and not _decided(goes_on)
+        ):
+            raise InvalidArgument(
+                "it has no condition, and runtimes differ on whether its body may end it"
+            )
     w, declared = walk.builder_at(site), site.bodies["body"].proto.output[1 + count :]
     return [
         *carried,

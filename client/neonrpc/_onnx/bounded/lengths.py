@@ -104,9 +104,19 @@ def aligned(w: GraphBuilder, parts: Sequence[Bounded]) -> tuple[list[Operand], O
     return [w.slice(x.padded, x.axis, range(most)) for x in parts], length
 
 
+def _repeated(w: GraphBuilder, x: Tensor, other: Bounded) -> Tensor:
+    """One of a single row at most, such as the first of several, broadcasts over the others."""
+    if not isinstance(x, Bounded) or x.shape[x.axis] > 1:
+        return x
+    fits = w.exact("or", w.exact("equal", x.length, 1), w.exact("equal", other.length, 0))
+    return required(w, x.padded, fits, "its inputs' lengths differ")
+
+
 def side_by_side(w: GraphBuilder, given: Sequence[Tensor]) -> tuple[list[Operand], int, Operand]:
     """Operands that broadcast, ready for use; and their result's bounded axis and length."""
-    first = next(x for x in given if isinstance(x, Bounded))
+    first = max((x for x in given if isinstance(x, Bounded)), key=lambda x: x.shape[x.axis])
+    if first.shape[first.axis] > 1:
+        given = [_repeated(w, x, first) for x in given]
     back = len(first.shape) - first.axis  # axes are matched from the last
     places = [
         place

@@ -132,8 +132,11 @@ def _gather_elements(w: GraphBuilder, node: Node) -> Known:
     x, indices = tensor(node, 0), tensor(node, 1)
     axis = resolve_axis("axis", node.get("axis", 0), x.shape)
     if isinstance(x, Bounded) and x.axis != axis:
-        (whole, places), length = aligned(w, [x, along(indices, x.axis)])
-        indices, x = Bounded(places, x.axis, length), whole
+        rows = along(indices, x.axis)
+        fits = w.exact("less_equal", rows.length, x.length)
+        length = required(w, rows.length, fits, "it has more indices than its input's length")
+        places = w.slice(rows.padded, x.axis, range(min(x.shape[x.axis], rows.shape[x.axis])))
+        indices, x = Bounded(places, x.axis, length), x.padded
     places = checked(w, indices, x.length) if isinstance(x, Bounded) else masked(w, indices, 0)
     (y,) = on_padded(w, node, x, places)
     return bounded(w, y, indices.axis, indices.length) if isinstance(indices, Bounded) else y

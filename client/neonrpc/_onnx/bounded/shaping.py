@@ -125,6 +125,7 @@ def _transpose(w: GraphBuilder, node: Node) -> Tensor:
 def _cut(w: GraphBuilder, x: Bounded, start: Extent, end: Extent, step: int) -> Tensor:
     if step < 1:
         raise unsupported_here()
+    step = min(step, max(x.shape[x.axis], 1))  # so that no sum with it wraps round
 
     def within(place: Extent) -> Operand:
         if most_of(place) >= 0:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import product
 
 from neonrpc._contract.operators import Activation, Concat, Convolve, Exact, Expand, as_image
 from neonrpc._contract.tensors import FLOAT32, INT8, INT32, Shape, with_extent
@@ -110,9 +109,10 @@ def integer_convolution(
             kernel = builder.part(kernel, 2 + i, places)
         return builder.add(Conv(rule, tile=0), part, kernel, ABSENT, ABSENT, ABSENT)
 
-    pieces = product(
-        _pieces(channels, terms // (down * across)),
-        _pieces(height, down),
-        _pieces(width, across),
+    pieces = (  # one at a time, so that the meter can stop them
+        (own, rows, columns)
+        for own in _pieces(channels, terms // (down * across))
+        for rows in _pieces(height, down)
+        for columns in _pieces(width, across)
     )
     return builder.reshape(_total(builder, map(sums, pieces)), shape)

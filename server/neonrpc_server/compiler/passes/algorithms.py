@@ -17,6 +17,7 @@ from ..target import Target
 from .fold import is_mild_scale
 
 _PANEL = 16
+_LONGEST_GATE = 8  # in nodes
 # These have no bound on their slope.
 _STEEP = {"sqrt", "log", "pow", "thresholded_relu"}
 # These keep a small input's error, while the size of a large one is lost or swamps all others.
@@ -93,14 +94,40 @@ def _is_mild(factor: Value, function: str) -> bool:
     return factor.range is not None and is_mild_scale(factor.range, function)
 
 
+def _squashes(node: Node) -> bool:
+    if type(node.operator) in _DECIDING:
+        return True
+    terms = node.operator.terms if type(node.operator) is Formula else ()
+    clips = any(term and term.kind == "clip" and term.beta - term.alpha < 1e30 for term in terms)
+    return clips or not _functions(node).isdisjoint(_SQUASHING)
+
+
+def _gates(graph: Graph) -> set[Value]:
+    """Functions of x whose only use is to multiply x, which so keeps its size: SiLU's sigmoid."""
+    uses, gates = graph.uses(), set[Value]()
+    chains: dict[Value, tuple[Value, tuple[Value, ...]]] = {}  # each from an x, with its links
+    squashing = {node.outputs[0] for node in graph.nodes if _squashes(node)}
+    for operator, inputs, (y, *_), _ in graph.nodes:
+        if type(operator) is not Formula:
+            continue
+        sources = [chains.get(x, (x, ())) for x in inputs if not x.is_constant]
+        if len({start for start, _ in sources}) != 1:
+            continue
+        links = tuple(link for _, own in sources for link in own)
+        if len(sources) == 2 and operator.function and operator.function.kind == "mul":
+            # One side must be x itself, or a multiple of it.
+            gates.update(links if any(squashing.isdisjoint(own) for _, own in sources) else ())
+        elif uses[y] == 1 and len(links) < _LONGEST_GATE:
+            chains[y] = sources[0][0], (*links, y)
+    return gates
+
+
 def _magnified(graph: Graph) -> set[Value]:
     """The values whose error may grow beyond its share of the largest."""
     steep: list[Value] = []
     squashed: list[Value] = []
     gains: set[Value] = set()  # quotients and powers, which may be vast just where data is dark
-    gated: set[Value] = (
-        set()
-    )  # multiplied by data, as x is in x * sigmoid(x), so they keep their size
+    gates = _gates(graph)
     for node in graph.nodes:
         operator, inputs, functions = node.operator, node.inputs, _functions(node)
         divides = "div" in functions and not (operator.function and _is_mild(inputs[1], "div"))
@@ -110,19 +137,19 @@ def _magnified(graph: Graph) -> set[Value]:
         )
         if divides or functions & _STEEP or (multiplies and has_gain):
             steep += node.outputs
-        if functions & _SQUASHING or type(operator) in _DECIDING:
+        if _squashes(node) and node.outputs[0] not in gates:
             squashed += node.outputs if type(operator) in (Conv, Product) else inputs
         if divides or "pow" in functions or (has_gain and isinstance(operator, Formula | Movement)):
             gains.update(node.outputs)
-        if multiplies and not any(value.is_constant for value in inputs[:2]):
-            gated.update(inputs[:2])
 
-    def is_passed_on(node: Node) -> bool:
-        return type(node.operator) not in (Conv, Product, Cell) and node.outputs[0] not in gated
+    def keeps_the_dark(node: Node) -> bool:
+        """After a bias, no result is so small that the error would swamp it."""
+        if type(node.operator) not in (Conv, Product):
+            return type(node.operator) is not Cell
+        bias = node.inputs[2]
+        return not bias or (bias.range is not None and bias.range.largest == 0)
 
-    return _upstream(graph, steep, lambda node: True) | (
-        _upstream(graph, squashed, is_passed_on) - gated
-    )
+    return _upstream(graph, steep, lambda node: True) | _upstream(graph, squashed, keeps_the_dark)
 
 
 def _upstream(graph: Graph, ends: Iterable[Value], passes: Callable[[Node], bool]) -> set[Value]:
