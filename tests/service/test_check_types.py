@@ -199,10 +199,13 @@ def test_float16_is_held_to_its_last_rounding(check, spoil_results, random):
     assert verdicts(check(model, "--state=h=next")) == {"y": False, "next": True, "best": True}
 
 
-def test_a_cast_to_float16_rounds(check, spoil_weight, random):
+@pytest.mark.parametrize("between", [[], ["Identity"], ["Tanh"]], ids=str)
+def test_casts_to_float16_and_back(check, spoil_weight, random, between):
     net = Net(random)
     half = net("Cast", net.dense("x", 64, 64, name="dense"), to=TensorProto.FLOAT16)
-    net("Cast", net("Tanh", half), to=TensorProto.FLOAT)
+    for operator in between:
+        half = net(operator, half)
+    net("Cast", half, to=TensorProto.FLOAT)
     assert is_right(check(of(net, {"x": [200, 64]})))
     spoil_weight("dense", 1.0002)
     assert check(of(net, {"x": [200, 64]}))["first_wrong_node"]["node"] == "dense"

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._contract.tensors import BYTES, FLOAT32, Array
 from .expected import DEVIATIONS, Expected
-from .onnx_nodes import Operation, attributes_of, rounds_to_half
+from .onnx_nodes import Operation, attributes_of
 from .rounding import NOISY_RUNS, Runs, is_float, with_noise
 from .typed_reference import quantize
 
@@ -44,14 +44,14 @@ def _quantises(node: Any) -> bool:
 
 
 def deciders(
-    node: Any, inputs: Sequence[Any], outputs: Sequence[Any], data: Collection[str]
+    node: Any, inputs: Sequence[Any], outputs: Sequence[Any], data: Collection[str], jumps: bool
 ) -> list[str]:
     """The board's tensors that the reference needs, to take the same side at this node."""
     if max(node.output) not in data or node.op_type in ("Shape", "Size"):
         return []
     if _quantises(node) or _requantises(node, outputs[0]):
         return list(filter(None, node.output))
-    if not (node.op_type in STEPS or rounds_to_half(node) or any(map(is_exact, outputs))):
+    if not (jumps or any(map(is_exact, outputs))):
         return []
     pairs = zip(node.input, inputs, strict=True)
     floats = [name for name, x in pairs if name in data and getattr(x, "dtype", None) == FLOAT32]

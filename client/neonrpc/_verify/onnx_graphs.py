@@ -70,7 +70,7 @@ def widened(x: Array) -> Array:
 
 
 def widen_halves(graph: Any) -> None:
-    """A float16 file is computed in float32. A Cast to float16 stays, since it still rounds."""
+    """A float16 file is computed in float32. A Cast to float16 stays, since it may round."""
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in (*graph.initializer, *(each.t for each in attributes)):
         if tensor.data_type == TensorProto.FLOAT16:

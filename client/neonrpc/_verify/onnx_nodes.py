@@ -29,7 +29,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
     return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
-def rounds_to_half(node: Any) -> bool:
+def casts_to_half(node: Any) -> bool:
     return bool(node.op_type == "Cast" and attributes_of(node)["to"] == TensorProto.FLOAT16)
 
 
@@ -78,7 +78,7 @@ class Runtime:
             return lambda x: [np.asarray(1 / (1 + np.exp(-x[0])))]
         if operator in ("GroupNormalization", "InstanceNormalization"):
             return lambda x: [_normalize_groups(rules, *x)]
-        if rounds_to_half(node):
+        if casts_to_half(node):
             return lambda x: [x[0].astype(FLOAT16).astype(FLOAT32)]
         if operator == "Cast" and inputs[0].dtype == FLOAT32:  # the standard leaves overflow open
             dtype = helper.tensor_dtype_to_np_dtype(rules["to"])

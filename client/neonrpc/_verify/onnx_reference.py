@@ -14,14 +14,14 @@ import onnx
 import onnx.inliner
 
 from .._contract.errors import Error
-from .._contract.tensors import Array
+from .._contract.tensors import FLOAT16, FLOAT32, Array
 from .._layers.graph import Graph
 from . import onnx_graphs, rounding
 from .decisions import STEPS, Decisions, Doubt, deciders, exaggerated, is_exact
 from .frames import Frame
 from .onnx_control import CONTROL, run_control
 from .onnx_graphs import needed_for, reached_by_data, reads, widened
-from .onnx_nodes import Operation, Runtime
+from .onnx_nodes import Operation, Runtime, casts_to_half
 from .rounding import MAGNIFIERS, Runs, is_float, nth_run, with_noise
 
 # Noise must not reach a shape or an index by way of these.
@@ -43,6 +43,7 @@ class Reference:
         self.model = onnx.inliner.inline_local_functions(whole)
         self._runtime, self._random = Runtime(self.model), np.random.SFC64(0)
         self._operations: dict[str, Operation] = {}
+        self._narrowed: set[str] = set()  # cast to float16, and not yet rounded
         self.deciders: dict[str, None] = {}  # of the nodes that have run, outside any body
         graph, given = self.model.graph, {*frame, *constants}
         stored = [tensor for tensor in graph.initializer if tensor.name not in given]
@@ -137,15 +138,28 @@ class Reference:
             is_settled = is_exact(plain) and all(np.array_equal(plain, y) for y in noisy)
             values[name] = [plain] if is_settled else [plain, *noisy]
 
+    def _rounds(self, node: Any) -> bool:
+        is_cast = node.op_type == "Cast" and not casts_to_half(node)
+        return is_cast and node.input[0] in self._narrowed
+
+    def _operation(self, node: Any, inputs: Sequence[Any]) -> Operation:
+        """As in onnxruntime's whole runs, data is rounded to float16 only between two Casts."""
+        narrows = casts_to_half(node) and inputs[0].dtype == FLOAT32 and node.input[0] in self.data
+        if narrows or (node.op_type == "Identity" and node.input[0] in self._narrowed):
+            self._narrowed.update(node.output)
+            return list
+        run = self._runtime.operation(node, inputs)
+        return (lambda x: run([widened(x[0].astype(FLOAT16))])) if self._rounds(node) else run
+
     def _step(
         self, node: Any, inputs: list[Runs], decisions: Decisions | None, path: str
     ) -> list[Runs]:
         operator, plain, key = node.op_type, nth_run(inputs, 0), path + max(node.output)
         if key not in self._operations:
-            self._operations[key] = self._runtime.operation(node, plain)
+            self._operations[key] = self._operation(node, plain)
         run = self._operations[key]
         own = run(plain)
-        names = deciders(node, plain, own, self.data)
+        names = deciders(node, plain, own, self.data, operator in STEPS or self._rounds(node))
         if not path:
             self.deciders |= dict.fromkeys(names)
         if not decisions:
