@@ -120,9 +120,7 @@ class LocalTransport(Transport):
         if context is None or settings.timeout is not None:
             context = self._context_for(settings)
         try:
-            outputs = (
-                plan.code.run(context, tensors) if plan.is_plain else plan.run(context, tensors)
-            )
+            outputs = (plan.run_code or plan.run)(context, tensors)
         except native.BeyondRange as fault:
             raise plan.blame(fault) from None
         except Exception as failure:

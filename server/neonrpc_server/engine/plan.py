@@ -61,7 +61,8 @@ class Plan:
         self.code = native.Callable(program.code, tensors, counts, arenas)
         labels = dict(enumerate(facts.labels)) | dict(enumerate(map(label, self.states), fed))
         self._masks = [(i, name) for i, name in labels.items() if inputs[i].dtype == BOOL]
-        self.is_plain = not (self._masks or facts.cuts)  # so that its code is all of `run`
+        # Where the code is all of `run`, a small call gains by going straight to it.
+        self.run_code = None if self._masks or facts.cuts else self.code.run
         self.takes_only_x = len(inputs) == 1
         self.input_bytes = sum(each.nbytes for each in inputs)
         sizes = [each.nbytes for each in outputs]
