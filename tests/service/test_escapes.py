@@ -121,6 +121,15 @@ def test_a_vast_integer_convolution_is_refused_while_it_is_written_out(monkeypat
         neonrpc.local().load(layer(write, (1, 1, 1, 1)))
 
 
+def test_many_tiny_models_stay_within_the_budget():
+    with Server("--memory-budget", "1MiB") as server, server.connect() as remote:
+        held = []
+        for index in range(80):
+            held.append(remote.load(layer(lambda b, x, n=index: b.apply("add", x, n), (1,))))
+            wait_for(lambda: server.metric("memory_used_bytes") <= 1 << 20)
+        assert held[0]([1.0]) == 1
+
+
 def test_compiling_stops_at_its_deadline():
     graph = layer(lane_by_lane, (1, 1, 1, 1))
     with Server() as server, server.connect() as remote:

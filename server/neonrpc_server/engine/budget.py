@@ -112,6 +112,11 @@ class Budget:
             if grant.resident:
                 grant.resident.users -= 1
                 self.store.settle(grant.resident)
+                # A small model is compiled without a reservation, so its room is made now.
+                if (
+                    excess := self.granted + self.store.bytes - self.limits.memory_budget_bytes
+                ) > 0:
+                    self.store.free(excess, grant.resident)
                 grant.resident = None
             if self._queue:
                 self._changed.notify_all()
