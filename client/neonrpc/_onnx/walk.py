@@ -1,10 +1,8 @@
 """Works out what is known of a tensor, from only the nodes that it needs.
 
-Constant nodes are folded, and the rest are lowered. A node that cannot be is noted, and the walk
-goes on, so that one error can list them all.
+A node that cannot run is noted, and the walk goes on, so that one error can give every cause.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from itertools import takewhile
@@ -13,54 +11,34 @@ from typing import TypeAlias
 import numpy as np
 
 from .._contract.errors import InvalidArgument, LimitExceeded
-from .._contract.layers import NARROWED_FROM
-from .._contract.sizes import format_size
-from .._contract.tensors import BYTES, FLOAT32
 from .._graph.builder import GraphBuilder
 from .._graph.values import (
-    Bounded,
-    DataSequence,
     Known,
     Operand,
-    Sizes,
     Unknown,
-    Value,
-    check_constant,
     folded,
     is_data,
 )
 from . import bounded, control
-from .file import MAX_FILE_NODES, dtype_of
-from .fold import FOLDS, fold
-from .functions import definition, schema_with_body, signature
-from .lower import LEFT_TO_THE_BOARD, RULES, lower, quantised
-from .lower.quantised_scales import dequantise
-from .refusals import Refusals, unsupported
+from .evaluate import READS_ONLY_A_SHAPE, Evaluator
+from .file import MAX_FILE_NODES
+from .refusals import Refusals
 from .scope import Scope, Site
 
-MAX_FOLDED_BYTES = 1 << 30  # in all, besides a few rearrangements of the file's own weights
 # It yields the names whose values it needs. Real models are too deep for Python's own stack.
 _Walk: TypeAlias = Generator[tuple[Scope, str], Known, Known]
-_READS_ONLY_A_SHAPE = ("Shape", "Size")
 _DECIDED = "If", [np.ndarray]
-
-
-def _widens_weights(cast: Site, x: Known = None, *_: Known) -> bool:
-    """Some quantisers write DequantizeLinear as a Cast and a Mul."""
-    is_weight = isinstance(x, np.ndarray) and x.dtype in BYTES and x.size >= NARROWED_FROM
-    return is_weight and dtype_of(cast.attributes["to"]).kind == "f"
 
 
 class Walk:
     def __init__(self, top: Scope, builder: GraphBuilder, given: dict[str, Known]) -> None:
-        self._builder, self._given, self._folded_bytes = builder, given, 0
+        self._builder, self._given, self._evaluator = builder, given, Evaluator(top, builder)
         self.values: dict[Scope, dict[str, Known]] = defaultdict(lambda: {"": None})
         self._top, self._pending = top, set[tuple[Scope, str]]()
         self._inner: dict[Site, Scope | None] = {}  # the body that stands in for a visited node
         self._undecided: set[Scope] = set()  # branches that may never be taken
         self._guards: dict[Scope, Operand] = {}  # of the branches that data chooses
         self._entered_nodes = 0
-        self._is_quantised = any(site.operator in quantised.RULES for site in top.sites)
         self.refusals = Refusals()
 
     def value(self, scope: Scope, name: str) -> Known:
@@ -94,7 +72,7 @@ class Walk:
         for site in self._inner:
             inputs = [self._known(site.scope, name) for name in site.inputs]
             sources = inputs[:1] if site.operator == "CastLike" else inputs
-            if site.operator not in ("If", *_READS_ONLY_A_SHAPE) and any(map(is_data, sources)):
+            if site.operator not in ("If", *READS_ONLY_A_SHAPE) and any(map(is_data, sources)):
                 yield site, inputs
 
     def builder_at(self, site: Site) -> GraphBuilder:
@@ -161,13 +139,16 @@ class Walk:
         return values[name]
 
     def _visit(self, site: Site, inputs: list[Known]) -> None:
+        if site.operator in READS_ONLY_A_SHAPE and Unknown in map(type, inputs):
+            return self._keep(site, [self.shape_of_unknown(site)])
+        self.builder_at(site)
         try:
-            made = self._evaluate(site, inputs)
+            made = self._evaluator.evaluate(site, inputs)
         except LimitExceeded as error:
             raise LimitExceeded(f"{site.proto.op_type} {site.label!r}: {error}") from None
         except InvalidArgument as error:
             made = [self._refuse(site, str(error))] * len(site.outputs)
-        self._keep(site, made)
+        return self._keep(site, made)
 
     def _write_out(self, site: Site, inputs: list[Known]) -> _Walk:
         self._inner[site] = None  # before its bodies' nodes, which no other shape may follow
@@ -208,90 +189,3 @@ class Walk:
                 carries_data |= is_data((yield branch, output))
         self._keep(site, [Unknown(carries_data)] * len(site.outputs))
         return None
-
-    def _evaluate(self, site: Site, inputs: list[Known]) -> Sequence[Known] | Scope:
-        operator, is_unknown = site.operator, Unknown in map(type, inputs)
-        if operator == "If":
-            condition = np.asarray(folded(inputs[0])).ravel()
-            if len(condition) != 1 or site.bodies.keys() != {"then_branch", "else_branch"}:
-                raise InvalidArgument("it needs one condition and two branches")
-            return site.bodies["then_branch" if condition[0] else "else_branch"]
-        if site.bodies:
-            raise unsupported(site.proto)
-        if operator == "Constant" and isinstance(
-            stored := site.attributes.get("value"), np.ndarray
-        ):
-            return [stored]
-        if operator in _READS_ONLY_A_SHAPE and is_unknown:
-            return [self.shape_of_unknown(site)]
-        if operator in _READS_ONLY_A_SHAPE and not isinstance(inputs[0], Bounded):
-            only_a_shape = [np.empty(x.shape, bool) if type(x) is Sizes else x for x in inputs]
-            return lower(self._builder, site.node(only_a_shape))
-        if (
-            operator == "CastLike"
-            and len(inputs) == 2
-            and (is_data(inputs[1]) or type(inputs[1]) is Value)
-        ):
-            inputs[1] = np.zeros(0, getattr(inputs[1], "dtype", FLOAT32))
-            is_unknown = isinstance(inputs[0], Unknown)
-        has_data = any(map(is_data, inputs))
-        has_rule = operator in (RULES if has_data else FOLDS) or operator in bounded.SOURCES
-        if has_data and not has_rule and operator not in bounded.RULES:
-            schema_with_body(site)
-        if is_unknown:
-            return [Unknown(has_data)] * len(site.outputs)
-        if Sizes in map(type, inputs):
-            node = site.node(inputs)
-            if followed := bounded.follow_sizes(self.builder_at(site), node):
-                return followed
-            inputs = list(bounded.with_data_for_sizes(self._builder, node).inputs)
-        is_bounded = Bounded in map(type, inputs) or Sizes in map(type, inputs)
-        if operator in bounded.RULES and (is_bounded or (has_data and operator in bounded.SOURCES)):
-            return lower(self.builder_at(site), site.node(inputs), bounded.RULES)
-        if is_bounded and has_rule:
-            raise InvalidArgument("it is not supported on an input whose length depends on data")
-        if not has_rule:
-            types = signature(inputs)
-            return self._builder.memo.get((site, types), lambda: definition(site, types))
-        if has_data or operator in quantised.RULES:
-            return self._lower(site, inputs)
-        if operator == "Cast" and self._is_quantised and _widens_weights(site, *inputs):
-            x = site.node(inputs)[0]
-            return [
-                dequantise(self.builder_at(site), x, np.ones((), FLOAT32), np.zeros((), x.dtype))
-            ]
-        if operator in LEFT_TO_THE_BOARD:
-            made = self._lower(site, inputs)
-            check_constant(sum(4 * math.prod(x.shape) for x in made if isinstance(x, Value)))
-            return made
-        if operator not in FOLDS:
-            return lower(self.builder_at(site), site.node(inputs), bounded.SOURCES)
-        return self._fold(site, inputs)
-
-    def _lower(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
-        self.builder_at(site)
-        for name, value in zip(site.inputs[:4], inputs, strict=False):
-            if type(value) is np.ndarray and value.size >= NARROWED_FROM:
-                self._builder.weights += f"{', ' if self._builder.weights else ''}{name!r:.200}"
-        made = lower(self._builder, site.node(inputs))
-        return [DataSequence(made[0])] if isinstance(made[0], list) else made
-
-    def _fold(self, site: Site, inputs: Sequence[Known]) -> Sequence[Known]:
-        """What NumPy might round otherwise is lowered as well, so that it has the bits of data."""
-        made, is_exact = self._builder.memo.get(
-            site.meaning, lambda *arrays: fold(site.node(arrays)), *map(folded, inputs)
-        )
-        self._folded_bytes += sum([getattr(each, "nbytes", 0) for each in made])
-        if self._folded_bytes > MAX_FOLDED_BYTES + 4 * site.scope.file.array_bytes:
-            limit = format_size(MAX_FOLDED_BYTES)
-            raise LimitExceeded(f"it would take the folded constants past their limit, {limit}")
-        if (is_exact and Value not in map(type, inputs)) or site.operator not in RULES:
-            return made
-        if not isinstance(made[0], np.ndarray) or made[0].dtype != FLOAT32:
-            return made
-        return [
-            Value(value.number, value.shape, FLOAT32, np.asarray(array))
-            if isinstance(value, Value)
-            else array
-            for value, array in zip(self._lower(site, inputs), made, strict=False)
-        ]
