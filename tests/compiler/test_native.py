@@ -21,8 +21,12 @@ def test_the_stub_declares_just_what_is_bound():
     ("step", "types"),
     [
         (lambda: native.softmax_step(1, 4, 1), (FLOAT32, FLOAT32)),
-        (lambda: native.widen_step(4), (UINT8, FLOAT32)),
-        (lambda: native.take_step(1, 4, 1, 2), (FLOAT32, INT32, FLOAT32)),
+        (lambda: native.cast_step(UINT8, FLOAT32, (4,), [(1,)]), (UINT8, FLOAT32)),
+        (lambda: native.take_step(FLOAT32, 1, 4, 1, 2), (FLOAT32, INT32, FLOAT32)),
+        (
+            lambda: native.lookup_step((1, False, False, (4,), 1, 2, UINT8, INT32)),
+            (UINT8, INT32, UINT8),
+        ),
         (lambda: native.pack_step((1, 2, 2), (0, 2, 1), FLOAT16), (FLOAT32, FLOAT16)),
     ],
 )
