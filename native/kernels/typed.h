@@ -66,10 +66,13 @@ struct Indexing {
 void lookup(const Context& context, const Indexing& how, const void* x, const void* indices,
             void* out);
 
-using ScatterKernel = void (*)(const Context&, const Indexing&, const void* x, const void* indices,
-                               const void* updates, void* out);
+using UpdateRows = void (*)(const size_t* places, size_t count, size_t inner, const void* updates,
+                            void* out);
 // "none", or one of the reductions.
-ScatterKernel find_scatter(std::string_view name, Type type);
+UpdateRows find_update(std::string_view name, Type type);
+
+void scatter(const Context& context, const Indexing& how, UpdateRows update, const void* x,
+             const void* indices, const void* updates, void* out);
 
 // Of equal values the earlier comes first, and NaN is above all numbers.
 struct TopK {

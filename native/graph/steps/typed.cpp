@@ -88,9 +88,10 @@ SharedStep scatter_step(std::string_view reduction, const Indexing& how) {
   require(!how.shares_x, "each of the batch needs its own result");
   std::vector<Extent> extents = extents_of(how);
   extents.push_back(extents[0]);
-  const auto run = [how, scatter = find_scatter(reduction, how.type)](const Context& context,
-                                                                      Operands at, Scratch) {
-    scatter(context, how, at.addresses[0], at.addresses[1], at.addresses[2], at.addresses[3]);
+  const auto run = [how, update = find_update(reduction, how.type)](const Context& context,
+                                                                    Operands at, Scratch) {
+    scatter(context, how, update, at.addresses[0], at.addresses[1], at.addresses[2],
+            at.addresses[3]);
   };
   return share({extents, 2.0 * (extents[0].bytes + extents[1].bytes + extents[2].bytes), {}, run});
 }

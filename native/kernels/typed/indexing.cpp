@@ -14,9 +14,9 @@ using namespace simd::typed;
                     std::to_string(extent));
 }
 
-// Calls visit(row of x, row of the result) for rows `begin` to `end` of the result.
-template <class Index, class Visit>
-void visit_rows(const Indexing& how, const Index* indices, size_t begin, size_t end, Visit visit) {
+// The rows of x that rows `begin` to `end` of the result are.
+template <class Index>
+void find_rows(const Indexing& how, const Index* indices, size_t begin, size_t end, size_t* found) {
   const size_t axes = how.extents.size(), rows = how.shares_x ? 0 : count_of(how.extents);
   const size_t* extents = how.extents.data();
   while (begin < end) {
@@ -29,22 +29,36 @@ void visit_rows(const Indexing& how, const Index* indices, size_t begin, size_t 
         if (index >= extents[axis]) out_of_range(*next, extents[axis]);
         row = row * extents[axis] + index;
       }
-      visit(batch * rows + row, begin);
+      *found++ = batch * rows + row;
     }
   }
 }
 
-template <class Visit>
-void for_each_row(const Context& context, size_t threads, const Indexing& how, const void* indices,
-                  Visit visit) {
+// Calls move(rows of x, the first row of the result, count).
+template <class Move>
+void for_each_block(const Context& context, size_t threads, const Indexing& how,
+                    const void* indices, Move move) {
+  constexpr size_t kBlock = 256;
   const size_t longest = (1 << 18) / (how.inner + 8 * how.extents.size());
-  parallel_ranges(context, threads, how.batch * how.count, longest, [&](size_t begin, size_t end) {
-    if (how.index_type == Type::kInt64) {
-      visit_rows(how, static_cast<const int64_t*>(indices), begin, end, visit);
-    } else {
-      visit_rows(how, static_cast<const int32_t*>(indices), begin, end, visit);
+  parallel_ranges(context, threads, how.batch * how.count, longest, [&](size_t first, size_t last) {
+    size_t places[kBlock];
+    for (size_t begin = first; begin < last; begin += kBlock) {
+      const size_t end = std::min(begin + kBlock, last);
+      if (how.index_type == Type::kInt64) {
+        find_rows(how, static_cast<const int64_t*>(indices), begin, end, places);
+      } else {
+        find_rows(how, static_cast<const int32_t*>(indices), begin, end, places);
+      }
+      move(places, begin, end - begin);
     }
   });
+}
+
+// A size of 0 stands for any.
+template <size_t kBytes>
+void copy_rows(const size_t* places, size_t count, size_t bytes, const char* from, char* to) {
+  if (kBytes > 0) bytes = kBytes;
+  for (size_t i = 0; i < count; ++i) std::memcpy(to + i * bytes, from + places[i] * bytes, bytes);
 }
 
 template <class T>
@@ -52,17 +66,13 @@ T replace(T, T update) {
   return update;
 }
 
-// On one thread, since updates to the same place come in order.
 template <class T, T kFunction(T, T)>
-void scatter(const Context& context, const Indexing& how, const void* x, const void* indices,
-             const void* updates, void* out) {
-  const size_t inner = how.inner;
-  std::memcpy(out, x, how.batch * count_of(how.extents) * inner * sizeof(T));
-  for_each_row(context, 1, how, indices, [=](size_t place, size_t row) {
+void update_rows(const size_t* places, size_t count, size_t inner, const void* updates, void* out) {
+  for (size_t row = 0; row < count; ++row) {
     const T* __restrict from = static_cast<const T*>(updates) + row * inner;
-    T* __restrict to = static_cast<T*>(out) + place * inner;
+    T* __restrict to = static_cast<T*>(out) + places[row] * inner;
     for (size_t i = 0; i < inner; ++i) to[i] = kFunction(to[i], from[i]);
-  });
+  }
 }
 
 }  // namespace
@@ -70,31 +80,40 @@ void scatter(const Context& context, const Indexing& how, const void* x, const v
 void lookup(const Context& context, const Indexing& how, const void* x, const void* indices,
             void* out) {
   const size_t threads = threads_for(context, 8.0 * how.batch * how.count * (how.inner + 2));
-  const auto copy_rows = [&](auto bytes) {
-    for_each_row(context, threads, how, indices, [=](size_t place, size_t row) {
-      std::memcpy(static_cast<char*>(out) + row * bytes,
-                  static_cast<const char*>(x) + place * bytes, bytes);
-    });
-  };
   const size_t bytes = how.inner * size_of(how.type);
-  if (bytes == 1) return copy_rows(std::integral_constant<size_t, 1>());
-  if (bytes == 4) return copy_rows(std::integral_constant<size_t, 4>());
-  if (bytes == 16) return copy_rows(std::integral_constant<size_t, 16>());
-  copy_rows(bytes);
+  const auto copy = bytes == 1    ? copy_rows<1>
+                    : bytes == 4  ? copy_rows<4>
+                    : bytes == 16 ? copy_rows<16>
+                                  : copy_rows<0>;
+  for_each_block(context, threads, how, indices,
+                 [=](const size_t* places, size_t first, size_t count) {
+                   copy(places, count, bytes, static_cast<const char*>(x),
+                        static_cast<char*>(out) + first * bytes);
+                 });
 }
 
-ScatterKernel find_scatter(std::string_view name, Type type) {
+// On one thread, since updates to the same place come in order.
+void scatter(const Context& context, const Indexing& how, UpdateRows update, const void* x,
+             const void* indices, const void* updates, void* out) {
+  const size_t bytes = how.inner * size_of(how.type);
+  std::memcpy(out, x, how.batch * count_of(how.extents) * bytes);
+  for_each_block(context, 1, how, indices, [&](const size_t* places, size_t first, size_t count) {
+    update(places, count, how.inner, static_cast<const char*>(updates) + first * bytes, out);
+  });
+}
+
+UpdateRows find_update(std::string_view name, Type type) {
   if (name == "none") {
-    return with_size(size_of(type), [](auto x) -> ScatterKernel {
-      return scatter<decltype(x), replace<decltype(x)>>;
+    return with_size(size_of(type), [](auto x) -> UpdateRows {
+      return update_rows<decltype(x), replace<decltype(x)>>;
     });
   }
-  return with_number(type, [name](auto x) -> ScatterKernel {
+  return with_number(type, [name](auto x) -> UpdateRows {
     using T = decltype(x);
-    if (name == "add") return scatter<T, add<T>>;
-    if (name == "mul") return scatter<T, mul<T>>;
-    if (name == "minimum") return scatter<T, minimum<T>>;
-    if (name == "maximum") return scatter<T, maximum<T>>;
+    if (name == "add") return update_rows<T, add<T>>;
+    if (name == "mul") return update_rows<T, mul<T>>;
+    if (name == "minimum") return update_rows<T, minimum<T>>;
+    if (name == "maximum") return update_rows<T, maximum<T>>;
     unknown(name);
   });
 }

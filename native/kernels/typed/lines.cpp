@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "kernels/typed/functions.h"
 #include "runtime/thread_pool.h"
 
@@ -8,9 +10,10 @@ using namespace NEONRPC_ISA::typed;
 
 constexpr size_t kColumns = 1024;  // of neighbouring lines, which are taken together
 
-// Calls body(index of the first line's start, index of its result, columns).
-template <class Body>
-void for_each_strip(const Context& context, Lines lines, Body body) {
+// Takes the index of the first line's start, that of its result, and the number of lines.
+using Strip = std::function<void(size_t, size_t, size_t)>;
+
+void for_each_strip(const Context& context, Lines lines, const Strip& body) {
   const size_t strips = divide_up(lines.inner, kColumns);
   const size_t size = (lines.length + 1) * std::min(lines.inner, kColumns);
   const size_t threads = threads_for(context, 4.0 * lines.outer * strips * size);
