@@ -222,3 +222,13 @@ def test_bfloat16_is_read_rightly_or_refused(run):
     except neonrpc.InvalidArgument as error:
         outcome = str(error)
     assert outcome == [1.5] or "BFLOAT16 needs onnx 1.19" in outcome
+
+
+@pytest.mark.parametrize("fed", [[], ["x0", "x1"]])
+@pytest.mark.parametrize(
+    ("operator", "attributes", "expected"),
+    [("Div", {}, [-(2**63), -7]), ("Mod", {}, [0, 0]), ("Mod", {"fmod": 1}, [0, 0])],
+)
+def test_the_least_integer_over_minus_one_wraps_round(run, operator, attributes, expected, fed):
+    inputs = [I([-(2**63), 7]), I([-1])]
+    assert evaluate(run, operator, 17, inputs, attributes, fed=fed).tolist() == expected

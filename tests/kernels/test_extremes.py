@@ -1,6 +1,5 @@
 """Values at which a quicker algorithm would give another answer."""
 
-
 import numpy as np
 import pytest
 

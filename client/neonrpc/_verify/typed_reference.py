@@ -56,6 +56,9 @@ def exact(function: str, a: Array, b: Array) -> Any:
     a, b = np.broadcast_arrays(a, b)
     if function in ("div", "mod", "fmod") and b.dtype.kind != "f" and not b.all():
         raise InvalidArgument("division by zero")
+    if function in ("div", "mod", "fmod") and b.dtype.kind == "i":
+        # Older NumPy crashes on the least integer over -1, so both signs are changed.
+        a, b = np.where(b == -1, -a, a), np.where(b == -1, -b, b)
     return _EXACT[function](a, b)
 
 

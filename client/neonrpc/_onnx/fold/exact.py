@@ -52,6 +52,10 @@ _FUNCTIONS: dict[str, Callable[[Array, Array], Any]] = {
 def exactly(function: str, x: Array, y: Array) -> Any:
     if function in ("div", "mod", "fmod") and not is_float(y.dtype) and x.size and not y.all():
         raise InvalidArgument("it divides an integer by 0")
+    if function in ("div", "mod", "fmod") and y.dtype.kind == "i":
+        # Older NumPy crashes on the least integer over -1.
+        result = np.asarray(_FUNCTIONS[function](x, np.where(y == -1, np.ones_like(y), y)))
+        return np.where(y == -1, -result, result)
     return _FUNCTIONS[function](x, y)
 
 
