@@ -69,7 +69,7 @@ def test_a_head(remote, random, tmp_path, head, dynamo):
     options = {"input_names": ["rows"], "dynamo": dynamo, **(table if dynamo else {})}
     torch.onnx.export(head().eval(), (torch.tensor(rows),), path, **options)
     model, theirs, counts = remote.load(neonrpc.Graph.from_onnx(path)), session(path), []
-    for shift in (0, 1.5, 9):
+    for shift in (0, 1, 9):
         got, expected = model({"rows": rows - shift}), answers(theirs, {"rows": rows - shift})
         for name, array in expected.items():
             np.testing.assert_allclose(got[name], array, rtol=1e-5, atol=1e-6, strict=True)

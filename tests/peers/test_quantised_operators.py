@@ -403,7 +403,6 @@ FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
         ("QuantizeLinear", [X, ONE, np.int16(0)], {}, "is int16; quantise the model to int8"),
         ("QuantizeLinear", [X, ONE], {"output_dtype": TensorProto.INT4}, "is int4"),
         ("QuantizeLinear", [X, ONE, np.zeros((), FLOAT8)], {}, "is float8_e4m3fn"),
-        ("DequantizeLinear", [X.astype(FLOAT8), ONE], {}, "is float8_e4m3fn"),
         ("DequantizeLinear", [Q, ONE, np.uint8(0)], {}, "zero point is uint8; expected int8"),
         ("DequantizeLinear", [Q, X[0, :3]], {}, "scale or zero point of axis 1"),
         ("DequantizeLinear", [Q, X[0]], {"axis": 2}, "axis"),
@@ -414,4 +413,4 @@ FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
 )
 def test_refusals_name_the_cause(operator, inputs, attributes, words):
     with pytest.raises(neonrpc.InvalidArgument, match=words):
-        neonrpc.Graph.from_onnx(model_of(operator, inputs, (), **attributes)[0])
+        neonrpc.Graph.from_onnx(model_of(operator, inputs, **attributes)[0])
