@@ -38,13 +38,7 @@ class RandomGraph:
         self._random, self._writer, self._extents = random, GraphBuilder(), extents
         self._values: list[Value] = []
 
-    def write(self, steps: int) -> Graph:
-        w, shape = self._writer, (self._pick(1, 1, 2), *(self._pick(*self._extents) for _ in "chw"))
-        x, state = w.new(shape), w.new(shape)
-        self._values = [state, x]
-        rules = [self._curve, self._binary, self._binary, self._convolve, self._separable]
-        rules += [self._pool, self._product, self._reduce, self._recur, self._resample]
-        rules += [self._transpose, self._reshape, self._slice, self._concat, self._concat]
+    def _grow(self, rules: Sequence[object], steps: int) -> None:
         while len(self._values) < steps + 2:
             source = self._pick(*self._values[-1:] * len(self._values), *self._values)
             try:
@@ -53,6 +47,15 @@ class RandomGraph:
                 continue
             if isinstance(made, Value) and math.prod(made.shape) <= MOST_ELEMENTS:
                 self._values.append(made)
+
+    def write(self, steps: int) -> Graph:
+        w, shape = self._writer, (self._pick(1, 1, 2), *(self._pick(*self._extents) for _ in "chw"))
+        x, state = w.new(shape), w.new(shape)
+        self._values = [state, x]
+        rules = [self._curve, self._binary, self._binary, self._convolve, self._separable]
+        rules += [self._pool, self._product, self._reduce, self._recur, self._resample]
+        rules += [self._transpose, self._reshape, self._slice, self._concat, self._concat]
+        self._grow(rules, steps)
         # A cache that shifts, or any value of its shape.
         shifted = w.concat([w.slice(state, 2, range(1, shape[2])), w.slice(x, 2, range(1))], 2)
         following = self._pick(shifted, *(each for each in self._values if each.shape == shape))

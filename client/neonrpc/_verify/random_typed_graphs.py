@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from .._contract import operators
-from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
 from .._contract.tensors import (
     BOOL,
@@ -28,7 +27,7 @@ from .._contract.tensors import (
 )
 from .._graph.values import Operand, Value
 from .graph_reference import STEPS
-from .random_graphs import MOST_ELEMENTS, RandomGraph
+from .random_graphs import RandomGraph
 
 
 def any_values(random: np.random.Generator, dtype: DType, shape: Sequence[int]) -> Array:
@@ -63,14 +62,7 @@ class RandomTypedGraph(RandomGraph):
         rules += [self._lookup, self._scatter, self._top_k, self._non_zero, self._suppress]
         rules += [self._quantize, self._dequantize, self._sums, self._whole_floats]
         rules += [self._transpose, self._transpose, self._reshape, self._slice, self._concat]
-        while len(self._values) < steps + 2:
-            source = self._pick(*self._values[-1:] * len(self._values), *self._values)
-            try:
-                made = self._pick(*rules)(source)
-            except InvalidArgument:  # a window that does not fit
-                continue
-            if isinstance(made, Value) and math.prod(made.shape) <= MOST_ELEMENTS:
-                self._values.append(made)
+        self._grow(rules, steps)
         following = self._pick(*(each for each in self._values if each.shape == shape))
         states = {"state": (state, w.cast(following, state.dtype), None)}
         outputs = {"y": self._values[-1], "z": self._pick(*self._values)}

@@ -20,6 +20,7 @@ from .lengths import (
     extreme,
     masked,
     on_padded,
+    only_first,
     required,
     side_by_side,
     tensor,
@@ -61,15 +62,8 @@ def _elementwise(w: GraphBuilder, node: Node) -> Tensor:
     return bounded(w, on_padded(w, node, *map(ready.get, range(len(given))))[0], axis, length)
 
 
-def _only_first(node: Node) -> Bounded:
-    x = node.inputs[0]
-    if not isinstance(x, Bounded) or Bounded in map(type, node.inputs[1:]):
-        raise unsupported_here()
-    return x
-
-
 def _by_rows(w: GraphBuilder, node: Node) -> Tensor:
-    x = _only_first(node)
+    x = only_first(node)
     if node.operator == "MatMul":
         is_apart = x.axis < len(x.shape) - 1 and len(node[1].shape) == 2
     else:
@@ -85,7 +79,7 @@ def _by_rows(w: GraphBuilder, node: Node) -> Tensor:
 
 
 def _softmax(w: GraphBuilder, node: Node) -> Tensor:
-    x = _only_first(node)
+    x = only_first(node)
     axis = resolve_axis("axis", node.get("axis", -1 if node.opset >= 13 else 1), x.shape)
     is_summed = x.axis == axis or (node.opset < 13 and x.axis > axis)
     (y,) = on_padded(w, node, masked(w, x, -math.inf) if is_summed else x)
@@ -93,7 +87,7 @@ def _softmax(w: GraphBuilder, node: Node) -> Tensor:
 
 
 def _reduce(w: GraphBuilder, node: Node) -> Known:
-    x, operator = _only_first(node), node.operator
+    x, operator = only_first(node), node.operator
     given = [node.get("axis", 0)] if operator.startswith("Arg") else node.numbers(1, "axes")
     if not given and not node.get("noop_with_empty_axes"):
         given = list(range(len(x.shape)))

@@ -17,7 +17,7 @@ from ..._contract.tensors import (
     with_extent,
 )
 from ..._graph.builder import GraphBuilder, positions
-from ..._graph.values import Bounded, Known, Operand, Value
+from ..._graph.values import Bounded, Known, Operand, Sizes, Value
 from ..lower import lower
 from ..node import Node
 
@@ -35,6 +35,15 @@ def count(number: int) -> Array:
 def tensor(node: Node, position: int) -> Tensor:
     given = node.inputs[position] if position < len(node.inputs) else None
     return given if isinstance(given, Bounded) else node[position]
+
+
+def only_first(node: Node) -> Bounded:
+    x = node.inputs[0]
+    if not isinstance(x, Bounded) or any(
+        isinstance(each, Bounded | Sizes) for each in node.inputs[1:]
+    ):
+        raise unsupported_here()
+    return x
 
 
 def padded(x: Tensor) -> Operand:

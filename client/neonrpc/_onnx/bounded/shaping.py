@@ -14,7 +14,7 @@ from ..._contract.tensors import (
     with_extent,
 )
 from ..._graph.builder import GraphBuilder, positions
-from ..._graph.values import Bounded, Known, Length, Operand, Sizes
+from ..._graph.values import Bounded, Known, Length, Operand
 from ..node import Node
 from .lengths import (
     Tensor,
@@ -26,6 +26,7 @@ from .lengths import (
     in_use,
     masked,
     on_padded,
+    only_first,
     padded,
     picked,
     required,
@@ -34,15 +35,6 @@ from .lengths import (
     unsupported_here,
 )
 from .sizes import Extent, combined, extents_in, extents_of, most_of, product, value_of
-
-
-def _only_bounded(node: Node) -> Bounded:
-    x = node.inputs[0]
-    if not isinstance(x, Bounded) or any(
-        isinstance(each, Bounded | Sizes) for each in node.inputs[1:]
-    ):
-        raise unsupported_here()
-    return x
 
 
 def _open_axis(extents: Sequence[Extent]) -> int | None:
@@ -94,20 +86,20 @@ def _reshape(w: GraphBuilder, node: Node) -> Tensor:
 
 
 def _flatten(w: GraphBuilder, node: Node) -> Tensor:
-    x, axis = _only_bounded(node), node.get("axis", 1)
+    x, axis = only_first(node), node.get("axis", 1)
     extents = extents_of(x)
     return reshaped(w, x, [product(w, extents[:axis]), product(w, extents[axis:])])
 
 
 def _unsqueeze(w: GraphBuilder, node: Node) -> Tensor:
-    x, given = _only_bounded(node), node.numbers(1, "axes")
+    x, given = only_first(node), node.numbers(1, "axes")
     (y,), rank = on_padded(w, node), len(x.shape) + len(given)
     kept = sorted(set(range(rank)) - {axis % rank for axis in given})
     return bounded(w, y, kept[x.axis], x.length)
 
 
 def _squeeze(w: GraphBuilder, node: Node) -> Known:
-    x = _only_bounded(node)
+    x = only_first(node)
     axes = [resolve_axis("one of the axes", axis, x.shape) for axis in node.numbers(1, "axes")]
     if not axes:
         raise InvalidArgument("it names no axes, so its rank would depend on data")
@@ -117,7 +109,7 @@ def _squeeze(w: GraphBuilder, node: Node) -> Known:
 
 
 def _transpose(w: GraphBuilder, node: Node) -> Tensor:
-    x = _only_bounded(node)
+    x = only_first(node)
     order = node.get("perm") or range(len(x.shape))[::-1]
     return bounded(w, on_padded(w, node)[0], order.index(x.axis), x.length)
 
@@ -163,7 +155,7 @@ def _slice(w: GraphBuilder, node: Node) -> Tensor:
 
 
 def _split(w: GraphBuilder, node: Node) -> tuple[Known, ...]:
-    x = _only_bounded(node)
+    x = only_first(node)
     if resolve_axis("axis", node.get("axis", 0), x.shape) == x.axis:
         raise unsupported_here()
     return tuple(bounded(w, y, x.axis, x.length) for y in on_padded(w, node))
