@@ -37,6 +37,7 @@ class Program:
     table_bytes: int  # that its steps make at their first run, at most
     arena_bytes: int
     least_arena_bytes: int
+    arithmetic: str  # "float16" if any step computes in it
 
 
 def compile_graph(graph: Graph, target: Target, cache: ConstantCache) -> Program:
@@ -58,6 +59,7 @@ def compile_graph(graph: Graph, target: Target, cache: ConstantCache) -> Program
         sum([step.table_bytes for step in linker.native_steps]),
         linker.arena_bytes,
         most_alive(linker.lives),
+        "float32",
     )
 
 

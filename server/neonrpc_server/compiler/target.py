@@ -51,6 +51,7 @@ class Target:
     precision: str = "float32"  # of weights
     lanes: int = 0
     cache_bytes: int = processor.second_cache
+    arithmetic: str = "float32"  # "float16" only on a processor that has it
 
 
 @contextmanager
