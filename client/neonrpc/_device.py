@@ -34,15 +34,24 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         """The device's version, processor, back end, threads and limits."""
         return self._transport.info(self._settings)
 
-    def load(self, layer: Layer, *, name: str | None = None, precision: str = "float32") -> Model:
+    def load(
+        self,
+        layer: Layer,
+        *,
+        name: str | None = None,
+        precision: str = "float32",
+        arithmetic: str = "float32",
+    ) -> Model:
         """Keep a layer, a chain or a graph on the device, packed for its kernels.
 
         `name` labels its metrics. With a `precision` of "float16" or "int8", the device stores
-        large weight matrices smaller; inputs, results and state stay float32.
+        large weight matrices smaller; inputs, results and state keep their types. With an
+        `arithmetic` of "float16", it computes what it safely can in that, if its processor has it;
+        `Model.bench` says whether it did.
         """
         if not isinstance(layer, Layer):
             raise refuse("layer", type(layer), "a neonrpc layer, such as Graph.from_onnx(...)")
-        return Model(self._transport, self._settings, layer, name, precision)
+        return Model(self._transport, self._settings, layer, name, precision, arithmetic)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         """The same connection with another timeout, in seconds."""

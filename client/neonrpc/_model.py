@@ -7,7 +7,7 @@ from typing import Any
 from ._arguments import options
 from ._arguments.tensors import as_tensor
 from ._contract.errors import LimitExceeded, refuse
-from ._contract.layers import PRECISIONS, Recurrent
+from ._contract.layers import ARITHMETICS, PRECISIONS, Recurrent
 from ._contract.requests import MAX_LENGTHS, MAX_NAME, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
@@ -48,6 +48,7 @@ class Model:
         layer: Layer,
         name: str | None,
         precision: str,
+        arithmetic: str,
     ) -> None:
         self._transport, self._settings = transport, settings
         name = _name(layer, name)
@@ -56,7 +57,10 @@ class Model:
         self._is_recurrent = any(isinstance(part, Recurrent) for part in layer._parts)
         self._is_plain = not any(isinstance(part, GraphPart) for part in layer._parts)
         self._precision = options.choice("precision", precision, PRECISIONS)
-        self._residents = Residents(transport, settings, layer._parts, name, self._precision)
+        self._arithmetic = options.choice("arithmetic", arithmetic, ARITHMETICS)
+        self._residents = Residents(
+            transport, settings, layer._parts, name, self._precision, self._arithmetic
+        )
 
     def __call__(self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None) -> Any:
         """Return y, or (y, state) if the model has state.
@@ -87,7 +91,7 @@ class Model:
             self._transport.info(self._settings),
             partial(resident.run, self._settings, run),
         )
-        return make_report(info, result, run, call, self._precision)
+        return make_report(info, result, run, call, self._precision, self._arithmetic)
 
     def stream(self, state: Any = None, *, lanes: int | None = None) -> Stream:
         """Open a stream that starts from `state`, or the initial one. Use it in a `with` block.

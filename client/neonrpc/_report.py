@@ -7,6 +7,7 @@ from statistics import median
 from time import perf_counter
 from typing import Any, cast, get_origin
 
+from ._contract.abilities import HALF_ARITHMETIC
 from ._contract.contents import tensors_in
 from ._contract.errors import Error
 from ._contract.requests import Kernel, Run
@@ -17,7 +18,7 @@ from ._display import describe, duration, shape_text, table
 # Every later release must read this one. Add fields freely; change the version for anything else.
 FORMAT_VERSION = 1
 _LISTS = ("features", "cpu_features", "operators", "dtypes")
-_ADDED = (*_LISTS, "shapes", "precision")
+_ADDED = (*_LISTS, "shapes", "precision", "arithmetic", "asked_arithmetic")
 _ROUND_TRIPS, _ROUND_TRIP_SECONDS = 15, 0.2
 
 
@@ -34,8 +35,10 @@ class Measurement:
     rate: float
     peak: float
     round_trip: float | None  # of an ordinary call; None for a layer within a chain
-    shapes: str | None = None  # like "1x576 -> 1x1"; reports of the first release lack these two
+    shapes: str | None = None  # like "1x576 -> 1x1"; older reports lack this and what follows
     precision: str | None = None
+    arithmetic: str | None = None  # "float16" if some of the whole call was computed in it
+    asked_arithmetic: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,12 @@ class Report:
             for row in self.measurements
         ]
         conditions = f"before: {self.before}\nafter:  {self.after}"
-        return "\n\n".join((describe(self.device), table(header, rows), conditions))
+        notes = dict.fromkeys(
+            describe_arithmetic(row.asked_arithmetic, row.arithmetic, self.device)
+            for row in self.measurements
+        )
+        parts = describe(self.device), table(header, rows), *notes, conditions
+        return "\n\n".join(filter(None, parts))
 
 
 def as_document(report: Report) -> dict[str, Any]:
@@ -83,6 +91,17 @@ def describe_shapes(inputs: Iterable[Array], outputs: Iterable[Array]) -> str:
     return " -> ".join(sides)
 
 
+def describe_arithmetic(asked: str | None, used: str | None, device: Info) -> str:
+    """Empty unless float16 was asked for."""
+    if asked != "float16":
+        return ""
+    if used == asked:
+        return "It ran with float16 arithmetic."
+    if HALF_ARITHMETIC in device.cpu_features:
+        return "It ran in float32, since no part of this model gains from float16 arithmetic."
+    return "It ran in float32, since the back end has no float16 arithmetic on this processor."
+
+
 def benchmark_of(result: Result) -> Benchmark:
     if result.benchmark is None:
         raise Error("the server's reply has no benchmark")
@@ -95,6 +114,7 @@ def make_report(
     request: Kernel | Run,
     call: Callable[[], Sequence[Array]],
     precision: str = "float32",
+    asked_arithmetic: str = "float32",
 ) -> Report:
     """`call` makes the request in the ordinary way."""
     benchmark = benchmark_of(result)
@@ -113,6 +133,8 @@ def make_report(
             round_trip(call) if part is parts[-1] else None,
             shapes,
             precision,
+            benchmark.arithmetic,
+            asked_arithmetic,
         )
         for index, part in enumerate(parts)
     ]

@@ -266,9 +266,16 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
         return await self._run(self._device.info)
 
     async def load(
-        self, layer: Layer, *, name: str | None = None, precision: str = "float32"
+        self,
+        layer: Layer,
+        *,
+        name: str | None = None,
+        precision: str = "float32",
+        arithmetic: str = "float32",
     ) -> Model:
-        model = await self._run(lambda: self._device.load(layer, name=name, precision=precision))
+        model = await self._run(
+            lambda: self._device.load(layer, name=name, precision=precision, arithmetic=arithmetic)
+        )
         return Model(self._run, model)
 
     def with_options(self, *, timeout: float | None) -> "Device":

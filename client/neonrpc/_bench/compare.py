@@ -22,6 +22,7 @@ def _differences(row: Measurement, other: Measurement) -> list[str]:
     forms = [
         ("shapes", row.shapes or other.shapes, other.shapes or row.shapes),
         ("precision", row.precision or "float32", other.precision or "float32"),
+        ("arithmetic", row.arithmetic or "float32", other.arithmetic or "float32"),
     ]
     return [f"{what} {own} against {theirs}" for what, own, theirs in forms if own != theirs]
 

@@ -71,6 +71,9 @@ class Profiler:
     def resident_bytes(self, lanes: int = 0) -> int:
         return self.measure(_A_MOMENT, None, lanes).benchmark.resident_bytes
 
+    def arithmetic(self) -> str:
+        return self.measure(_A_MOMENT, None, 0).benchmark.arithmetic
+
     def step_from_here(self, lanes: int) -> tuple[float, str]:
         """The round trip of a step, and its shapes."""
         frame = {name: x.copy() for name, x in self._frame_of(lanes).items()}

@@ -7,8 +7,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .._bench.profile import Profiler, describe_saving
+from .._contract.errors import InvalidArgument
+from .._contract.results import Info
 from .._display import describe, printable, table
 from .._extras import import_extra
+from .._model import Model
+from .._report import describe_arithmetic
 from .model_file import ModelFile
 from .target import open_target
 
@@ -55,6 +59,8 @@ def check_model(options: argparse.Namespace) -> int:
             "device": asdict(info),
             "model": options.model,
             "precision": file.precision,
+            "arithmetic": "float32",
+            "asked_arithmetic": file.arithmetic,
             "frames": len(check.frames),
             "finite": check.is_finite,
         }
@@ -72,25 +78,48 @@ def check_model(options: argparse.Namespace) -> int:
             report["first_wrong_node"] = fault and fault._asdict() | {
                 "error": _for_json(fault.error)
             }
-        if is_narrow:
-            with device.load(file.graph, precision=file.precision) as model:
-                results = check.run(model).results
-                report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
-            report["resident_bytes_at_float32"] = at_float32
+
+        def add_costs(key: str, model: Model) -> None:
+            results = check.run(model).results
             for output in outputs:
                 cost = largest_change(trace.results[output["name"]], results[output["name"]])
-                output["error_at_precision"] = _for_json(cost)
+                output[key] = _for_json(cost)
                 output["passed"] &= math.isfinite(cost)
-    report |= {"passed": all(output["passed"] for output in outputs), "outputs": outputs}
+
+        if is_narrow:
+            with file.loaded(device, "float32") as model:
+                add_costs("error_at_precision", model)
+                report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
+            report["resident_bytes_at_float32"] = at_float32
+        if file.arithmetic != "float32":
+            try:
+                with file.loaded(device) as model:
+                    report["arithmetic"] = Profiler(model, check.frames[0]).arithmetic()
+                    if report["arithmetic"] != "float32":
+                        add_costs("error_at_arithmetic", model)
+            except InvalidArgument as error:  # these frames have run, in all but this arithmetic
+                report |= {"arithmetic": file.arithmetic, "arithmetic_fault": str(error)}
+    passed = all(output["passed"] for output in outputs) and "arithmetic_fault" not in report
+    report |= {"passed": passed, "outputs": outputs}
     if options.json:
         print(json.dumps(report, indent=2))
     else:
-        print(describe(info), _table(report), _verdict(report, bool(options.input)), sep="\n\n")
+        verdict = _verdict(report, info, bool(options.input))
+        print(describe(info), _table(report), verdict, sep="\n\n")
     return int(not report["passed"])
 
 
+def _costs(report: dict[str, Any]) -> dict[str, str]:
+    """The keys of the costs that each output has, and what they are the costs of."""
+    causes = {
+        "error_at_precision": report["precision"],
+        "error_at_arithmetic": f"{report['arithmetic']} arithmetic",
+    }
+    return {key: cause for key, cause in causes.items() if key in report["outputs"][0]}
+
+
 def _table(report: dict[str, Any]) -> str:
-    narrow = [report["precision"]] * (report["precision"] != "float32")
+    costs = _costs(report)
     rows = [
         (
             output["name"],
@@ -98,16 +127,17 @@ def _table(report: dict[str, Any]) -> str:
             _figure(output["bound"]),
             str(list(output["at"])),
             "ok" if output["passed"] else "FAILED",
-            *(_figure(output["error_at_precision"]) for _ in narrow),
+            *(_figure(output[key]) for key in costs),
         )
         for output in report["outputs"]
     ]
     return table(
-        ("output", "error", "bound", "at", "", *(f"error at {each}" for each in narrow)), rows
+        ("output", "error", "bound", "at", "", *(f"error at {each}" for each in costs.values())),
+        rows,
     )
 
 
-def _verdict(report: dict[str, Any], is_real: bool) -> str:
+def _verdict(report: dict[str, Any], info: Info, is_real: bool) -> str:
     frames = f"{report['frames']} frame{'s' * (report['frames'] != 1)}"
     lines = [
         f"Errors are from onnxruntime's values, over {frames} of {'your' if is_real else 'random'} "
@@ -128,22 +158,30 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
     if not report["finite"]:
         doubts.append("onnxruntime too gives NaNs or infinities; try other data, with --input.")
     lines += doubts
-    only_wide = ""
+    unbounded = []
     if (precision := report["precision"]) != "float32":
         narrow, wide = report["resident_bytes"], report["resident_bytes_at_float32"]
         lines.append(describe_saving(precision, narrow, wide))
         if narrow < wide:
-            advice = "" if is_real else " Judge it on real data, with --input."
-            lines.append(f"{precision} has no bound: its column is what it costs.{advice}")
-            only_wide = " at float32"
+            unbounded.append(precision)
+    if note := describe_arithmetic(report["asked_arithmetic"], report["arithmetic"], info):
+        lines.append(note)
+    costs = _costs(report)
+    if "error_at_arithmetic" in costs:
+        unbounded.append(costs["error_at_arithmetic"])
+    advice = "" if is_real else " Judge it on real data, with --input."
+    lines += [f"{each} has no bound: its column is what it costs.{advice}" for each in unbounded]
+    only_wide = " at float32" if unbounded else ""
     if report["passed"] and doubts:
         lines.append(f"{report['model']} agrees with onnxruntime as far as that can be told.")
     elif report["passed"]:
         lines.append(f"{report['model']} is right on this board{only_wide}.")
     elif "first_wrong_frame" not in report:
-        lines.append(
-            f"It is right at float32, but {precision} makes NaNs or infinities of its own."
-        )
+        spoilers = [costs[key] for key in costs if any(e[key] is None for e in report["outputs"])]
+        if spoilers:
+            lines.append(
+                f"It is right at float32, but {spoilers[0]} makes NaNs or infinities of its own."
+            )
     elif fault := report["first_wrong_node"]:
         lines.append(
             f"The first node that goes wrong is {fault['operator']} {fault['node']!r}, in frame "
@@ -153,5 +191,9 @@ def _verdict(report: dict[str, Any], is_real: bool) -> str:
         lines.append(
             f"It goes wrong in frame {report['first_wrong_frame']}, but no one node is over its "
             "bound there: small differences may have added up."
+        )
+    if "arithmetic_fault" in report:
+        lines.append(
+            f"With {report['arithmetic']} arithmetic it FAILED: {report['arithmetic_fault']}"
         )
     return "\n".join(map(printable, lines))

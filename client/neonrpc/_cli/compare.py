@@ -1,7 +1,7 @@
 """Compare two saved reports. It needs no server.
 
-They are what `bench --json` or `profile --json` printed. Rows are matched by name, shapes and
-precision. The speed-up is that of B over A.
+They are what `bench --json` or `profile --json` printed. Rows are matched by name, shapes,
+precision and arithmetic. The speed-up is that of B over A.
 
 example:
   neonrpc compare pi4.json pi5.json --plot both.png

@@ -4,20 +4,23 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._arguments.options import choice
 from .._arguments.tensors import as_typed
 from .._contract import graph
 from .._contract.errors import InvalidArgument
-from .._contract.layers import PRECISIONS
+from .._contract.layers import ARITHMETICS, PRECISIONS
 from .._contract.tensors import FLOAT32, Array, Shape, wrong_shape
+from .._device import Device
 from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
+from .._model import Model
 from .files import is_archive, read_array, read_arrays
-from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
+from .model_flags import advice_in_flags, in_flags, likely_state, missing_flags, read_model_flags
 
 if TYPE_CHECKING:
     from .._onnx.ports import Port
@@ -73,6 +76,7 @@ class ModelFile:
 
         self.arguments: dict[str, Any] = read_model_flags(options)
         self.precision = choice("--precision", options.precision or "float32", PRECISIONS)
+        self.arithmetic = choice("--arithmetic", options.arithmetic or "float32", ARITHMETICS)
         source = OnnxFile(path)
         self.proto, flags = source.model, ""
         try:
@@ -95,6 +99,17 @@ class ModelFile:
     def fixed(self) -> graph.Graph:
         assert self.graph._part.fixed
         return self.graph._part.fixed
+
+    @contextmanager
+    def loaded(self, device: Device, arithmetic: str | None = None) -> Iterator[Model]:
+        """As the flags say, but for any other `arithmetic`."""
+        arithmetic = arithmetic or self.arithmetic
+        try:
+            with device.load(self.graph, precision=self.precision, arithmetic=arithmetic) as model:
+                yield model
+        except InvalidArgument as error:
+            is_made_up = len(self.frames) < len(self.fixed.inputs)
+            raise InvalidArgument(advice_in_flags(str(error), is_made_up)) from None
 
     def _read(self, files: Sequence[str], needs_all: bool) -> None:
         fed = {port.name: port for port in self.ports.fed}

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, Any
 
 from .._contract.errors import InvalidArgument, refuse
-from .._contract.layers import PRECISIONS
+from .._contract.layers import ARITHMETICS, PRECISIONS
 from .._contract.tensors import FLOAT16, FLOAT32, UINT8
 from .._display import shape_text
 from .files import read_array
@@ -22,7 +22,6 @@ _AS_FLAGS = {
     r"\b(shape|constant|output)s(?:=| (?=names)|(?=\[))": r"--\1 ",
     r"\bstate (?=names)": "--state ",
     r"(--\w+) (?=[.,;\[ ]|$)": r"\1",
-    r"precision='int8' or 'float32'": "--precision int8 or float32",
 }
 
 
@@ -48,10 +47,15 @@ def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -
         metavar="P",
         help=f"of the weights: {', '.join(PRECISIONS)}",
     )
+    group.add_argument(
+        "--arithmetic",
+        metavar="A",
+        help=f"of inner tensors, where the processor has it: {', '.join(ARITHMETICS)}",
+    )
 
 
 def refuse_model_flags(options: argparse.Namespace) -> None:
-    for name in ("shape", "constant", "state", "input", "precision"):
+    for name in ("shape", "constant", "state", "input", "precision", "arithmetic"):
         if getattr(options, name, None):
             raise InvalidArgument(f"--{name} needs an ONNX file")
     if options.outputs:
@@ -104,6 +108,15 @@ def in_flags(message: str) -> str:
     for pattern, flag in _AS_FLAGS.items():
         message = re.sub(pattern, flag, message)
     return message
+
+
+def advice_in_flags(message: str, is_made_up: bool) -> str:
+    """The board too speaks of Python's arguments, when a weight or a value is beyond float16."""
+    flag = "--arithmetic float32"
+    if is_made_up:
+        flag += ". Made-up data may overflow where real data does not; try yours, with --input."
+    message = message.replace("arithmetic='float32'", flag)
+    return message.replace("precision='int8' or 'float32'", "--precision int8 or float32")
 
 
 def likely_state(ports: "Signature") -> dict[str, str]:

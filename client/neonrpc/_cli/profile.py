@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 
 from .._bench.profile import LONGEST_CALL, Profile, Profiler, describe_saving, most_lanes
-from .._contract.errors import LimitExceeded, refuse
+from .._contract.errors import InvalidArgument, LimitExceeded, refuse
 from .._contract.sizes import format_size
 from .._display import describe, duration, printable, table
-from .._report import Measurement, Report, as_document
+from .._report import Measurement, Report, as_document, describe_arithmetic
 from .._runtime.made_up import made_up_inputs
 from .model_file import ModelFile
 from .model_flags import add_model_flags
@@ -106,7 +106,7 @@ def main(options: argparse.Namespace) -> int:
     frame = made_up_inputs(file.fixed, np.random.default_rng(0))
     frame |= {name: frames[0, ...] for name, frames in file.frames.items()}
     name = printable(Path(options.model).stem) + f" every {duration(period)}" * bool(period)
-    with open_target(options) as device, device.load(file.graph, precision=file.precision) as model:
+    with open_target(options) as device, file.loaded(device) as model:
         info, profiler = device.info(), Profiler(model, frame, period)
         threads, limit = options.threads or [info.threads], info.limits["max_lanes"]
         check_threads(threads, info)
@@ -118,18 +118,18 @@ def main(options: argparse.Namespace) -> int:
             profiles.append(profile := profiler.measure(seconds, count, lanes))
             p50, p99, runs = profile.percentile(50), profile.percentile(99), len(profile.computing)
             rate = profile.benchmark.measurements[-1].flops / p50 / 1e9
-            rows.append(
-                Measurement(
-                    name, count, runs, p50, p99, "GFLOP/s", rate, 0, trip, shapes, file.precision
-                )
-            )
+            form = shapes, file.precision, profile.benchmark.arithmetic, file.arithmetic
+            rows.append(Measurement(name, count, runs, p50, p99, "GFLOP/s", rate, 0, trip, *form))
             details.append(_details(profile))
             if lanes and period:
                 trial = partial(profiler.measure, min(seconds, _TRIAL_FRAMES * period), count)
                 details[-1]["lanes_that_fit"] = most_lanes(trial, profile, limit)
         if file.precision != "float32":
-            # A model that fits the board only at its precision needs no comparing.
-            with suppress(LimitExceeded), device.load(file.graph) as wide:
+            # A model that runs only at its precision needs no comparing.
+            with (
+                suppress(LimitExceeded, InvalidArgument),
+                device.load(file.graph, arithmetic=file.arithmetic) as wide,
+            ):
                 at_float32 = Profiler(wide, frame).resident_bytes(lanes)
                 details = [each | {"resident_bytes_at_float32": at_float32} for each in details]
     report = Report(info, profiles[0].benchmark.before, profiles[-1].benchmark.after, rows)
@@ -168,12 +168,15 @@ def _text(report: Report, rows: list[dict[str, Any]]) -> str:
     verdicts = [_verdict(row, len(rows) > 1, limit) for row in rows if "period" in row]
     if at_float32 := best.get("resident_bytes_at_float32"):
         verdicts.append(describe_saving(best["precision"], best["resident_bytes"], at_float32))
+    verdicts.append(
+        describe_arithmetic(best["asked_arithmetic"], best["arithmetic"], report.device)
+    )
     parts = (
         f"{describe(report.device)}\n{best['name']}: {best['shapes']}, {best['precision']}",
         table(header, times),
         table(("costliest steps, in a hot loop", "p50", "share"), steps),
         "\n".join(facts),
-        "\n".join(verdicts),
+        "\n".join(filter(None, verdicts)),
     )
     return "\n\n".join(filter(None, parts))
 

@@ -1,13 +1,16 @@
 """`neonrpc run` for an ONNX file."""
 
 import argparse
+import sys
 from collections.abc import Iterator
 
 import numpy as np
 
+from .._bench.profile import Profiler
 from .._contract.errors import InvalidArgument
 from .._contract.tensors import Array
 from .._display import duration, printable
+from .._report import describe_arithmetic
 from .._stream import Stream
 from .files import check_output, write_arrays
 from .model_file import ModelFile
@@ -37,11 +40,11 @@ def run_model(options: argparse.Namespace) -> None:
     file = ModelFile(options.kernel, options, options.arguments, needs_all=True)
     ragged = {output.name for output in file.fixed.outputs if output.length is not None}
     blocks, compute = [], 0.0
-    with (
-        open_target(options) as device,
-        device.load(file.graph, precision=file.precision) as model,
-        model.stream() as stream,
-    ):
+    with open_target(options) as device, file.loaded(device) as model, model.stream() as stream:
+        if file.arithmetic != "float32":
+            first_frame = {name: frames[0, ...] for name, frames in file.frames.items()}
+            used = Profiler(model, first_frame).arithmetic()
+            print(describe_arithmetic(file.arithmetic, used, device.info()), file=sys.stderr)
         for block in _blocks(stream, file.frames, 1 if ragged else _BLOCK_FRAMES):
             blocks.append(block)
             compute += device.last_timing.compute if device.last_timing else 0

@@ -11,6 +11,7 @@ from .results import Info
 from .tensors import DTYPES
 
 MODEL_FEATURES = ("digests", "types")  # that this client needs for any model
+HALF_ARITHMETIC = "fp16"  # among the processor's features
 _NAMES = {
     kind: re.sub("(?<=.)(?=[A-Z])", "_", kind.__name__).lower() for kind in get_args(Operator)
 } | {Activation: "curve"}  # as Node in neonrpc.proto has them
@@ -26,6 +27,8 @@ def missing_for(model: Model, info: Info) -> list[str]:
     """What the server lacks, for a message."""
     if missing := missing_features(info.features):
         return missing
+    if model.arithmetic != "float32" and "arithmetic" not in info.features:
+        return ["the feature arithmetic"]
     graphs = [layer for layer in model.layers if isinstance(layer, Graph)]
     rules = [node.operator for graph in graphs for node in graph.nodes]
     operators = {_NAMES[type(rule)] for rule in rules}

@@ -8,6 +8,7 @@ from .operators import Activation, Reshape, Resize, Softmax, Transpose
 from .tensors import Array, Shape
 
 PRECISIONS = ("float32", "float16", "int8")
+ARITHMETICS = ("float32", "float16")
 NARROWED_FROM = 16384  # weights; a smaller matrix stays float32
 
 
@@ -82,6 +83,7 @@ class Model:
     layers: tuple[Layer, ...] = ()
     lanes: int = 0
     precision: str = "float32"
+    arithmetic: str = "float32"
 
 
 MOVERS = (Crop, Reshape, Transpose)  # these layers change no value, so they keep any type

@@ -77,6 +77,7 @@ class Benchmark:
     after: Conditions
     resident_bytes: int = 0
     working_bytes: int = 0
+    arithmetic: str = "float32"
 
 
 @dataclass(slots=True, eq=False)

@@ -22,8 +22,9 @@ class Residents:
         parts: Sequence[Part],
         name: str,
         precision: str,
+        arithmetic: str,
     ) -> None:
-        self._name, self._precision = name, precision
+        self._name, self._precision, self._arithmetic = name, precision, arithmetic
         self._transport, self._settings, self._parts = transport, settings, parts
         self._lock = threading.Lock()
         self._recent: dict[object, ModelTransport] = {}  # least recently used first
@@ -71,7 +72,7 @@ class Residents:
                 described.append(part.fixed or part.describe(self._after(described, shapes)))
             else:
                 described.append(part)
-        model = layers.Model(tuple(described), lanes, self._precision)
+        model = layers.Model(tuple(described), lanes, self._precision, self._arithmetic)
         check_model(model)
         return self._transport.load(self._settings, model, self._name)
 

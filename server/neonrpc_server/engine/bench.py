@@ -73,7 +73,11 @@ def plan_bench(
         ]
         return Result(
             benchmark=Benchmark(
-                measurements=tuple(measurements), threads=threads, before=before, after=after
+                measurements=tuple(measurements),
+                threads=threads,
+                before=before,
+                after=after,
+                arithmetic=plan.program.arithmetic,
             )
         )
 

@@ -31,6 +31,7 @@ from .session import Session
 _log = logging.getLogger("neonrpc")
 # docs/protocol.md says what each offers.
 FEATURES = (
+    "arithmetic",
     "cell_curves",
     "conv_groups",
     "digests",

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from neonrpc._contract import layers
+from neonrpc._contract.abilities import HALF_ARITHMETIC
 from neonrpc._contract.contents import Reference, digest_of, tensors_in
 from neonrpc._contract.errors import InvalidArgument, ModelMissing
 from neonrpc._contract.requests import Feed, Run
 from neonrpc._contract.tensors import Array, Shape, TensorType, wrong_shape
 
-from ..backend import native
+from ..backend import cpu_features, native
 from ..compiler.constants import Constant, ConstantCache
 from ..compiler.emit import Program, compile_graph, store_constants
 from ..compiler.front_end.builder import FrontEnd
@@ -76,16 +77,13 @@ class Model:
     ) -> None:
         """Raises ModelMissing for the weights that it needs and lacks. It keeps no others' data."""
         self._shared, self._precision = shared, description.precision
+        self._lanes = description.lanes
+        self._arithmetic = description.arithmetic if HALF_ARITHMETIC in cpu_features else "float32"
         tensors = _with_data(shared, description)
         self._weights = [shared.constants.weight(tensor) for tensor in tensors.values()]
         if unknown := [d for d, weight in zip(tensors, self._weights, strict=True) if not weight]:
             raise ModelMissing(*unknown)
-        target = Target(
-            Meter(payer, shared.limits, standing),
-            shared.threads,
-            self._precision,
-            description.lanes,
-        )
+        target = self._target(payer, standing)
         builder = FrontEnd(target, shared.constants, tensors)
         self.chain = chain = Chain(builder, description)
         store_constants(chain.constants, builder.nodes, target, shared.constants)
@@ -102,6 +100,10 @@ class Model:
         if chain.graphs == chain.layers[:1] == chain.layers:  # its one shape is known already
             only = chain.graphs[0]
             self._compile(tuple([x.type for x in only.graph.inputs[: len(only.inputs)]]), 0, target)
+
+    def _target(self, payer: Payer, standing: int) -> Target:
+        meter, threads = Meter(payer, self._shared.limits, standing), self._shared.threads
+        return Target(meter, threads, self._precision, self._lanes, arithmetic=self._arithmetic)
 
     def forget_other_shapes(self) -> bool:
         """If it has programs for several, it drops them all, and says so."""
@@ -134,14 +136,7 @@ class Model:
         if chain.lanes:
             types, lengths = _one_lane(types, chain.lanes, int(has_time)), min(lengths, 1)
         program, facts = self.programs.get((types, lengths)) or self._compile(
-            types,
-            lengths,
-            Target(
-                Meter(payer, shared.limits, self.least_bytes),
-                shared.threads,
-                self._precision,
-                chain.lanes,
-            ),
+            types, lengths, self._target(payer, self.least_bytes)
         )
         if type(request) is Run:
             check_state(request.state, facts.states, request.x.shape)

@@ -51,6 +51,7 @@ def plan_profile(
             after=after,
             resident_bytes=model.footprint.total_bytes,
             working_bytes=plan.need,
+            arithmetic=plan.program.arithmetic,
         )
         return Result([np.array(each, FLOAT32) for each in times], benchmark=benchmark)
 
