@@ -11,6 +11,7 @@ import numpy as np
 from .._contract import operators
 from .._contract.graph import Graph, Output
 from .._contract.tensors import FLOAT32, Array, Shape, TensorType
+from .._graph.exact import exactly
 from . import reference, typed_reference
 from .reference import ACTIVATIONS, FUNCTIONS
 
@@ -138,7 +139,7 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
         case operators.Cast():
             return typed_reference.cast(x, np.dtype(rule.dtype))
         case operators.Exact():
-            return typed_reference.exact(rule.function, *inputs)
+            return exactly(rule.function, *inputs)
         case operators.Where():
             return np.where(x, inputs[1], inputs[2])
         case operators.CumSum():

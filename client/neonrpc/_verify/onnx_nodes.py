@@ -9,6 +9,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from .._contract.errors import Error
 from .._contract.tensors import FLOAT16, FLOAT32, INTEGERS, Array
+from .._graph.exact import exactly
 from .._onnx.scope import label
 from . import onnx_quantised, typed_reference
 
@@ -184,7 +185,7 @@ def _recast(values: Sequence[Any], old: Any, new: Any) -> list[Any]:
 def _divide(node: Any, function: str, a: Array, b: Array) -> Array:
     if not b.all():
         raise Error(f"{node.op_type} {label(node)!r} divides by zero on this data")
-    return np.asarray(typed_reference.exact(function, a, b))
+    return np.asarray(exactly(function, a, b))
 
 
 def _normalize_groups(rules: dict[str, Any], x: Array, scale: Array, bias: Array) -> Array:

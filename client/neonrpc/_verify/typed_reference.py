@@ -1,6 +1,6 @@
 """What the operators on integers, masks, indices and quantised values mean, in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from .._contract import operators
 from .._contract.errors import InvalidArgument
 from .._contract.tensors import FLOAT32, INT64, Array, DType
+from .._graph.exact import COMBINERS
 
 
 def cast(x: Array, dtype: DType) -> Array:
@@ -17,49 +18,6 @@ def cast(x: Array, dtype: DType) -> Array:
     is_above = whole >= limits.max  # int64's largest is no float
     within = np.where(is_above, 0, np.maximum(whole, limits.min)).astype(dtype)
     return np.where(is_above, dtype.type(limits.max), within)
-
-
-def _power(a: Array, b: Array) -> Array:
-    if ((a == 0) & (b < 0)).any():
-        raise InvalidArgument("division by zero")
-    reciprocal = np.where(np.abs(a) == 1, np.where(b % 2 == 0, 1, a), 0)
-    return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
-
-
-def _shift(a: Array, b: Array, shift: Callable[..., Array]) -> Array:
-    last = 8 * a.dtype.itemsize - 1
-    return np.where((b < 0) | (b > last), shift(shift(a, last), 1), shift(a, np.clip(b, 0, last)))
-
-
-_EXACT: dict[str, Callable[[Array, Array], Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": lambda a, b: (a - np.fmod(a, b)) // b,
-    "mod": np.mod,
-    "fmod": np.fmod,
-    "pow": _power,
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "shift_left": lambda a, b: _shift(a, b, np.left_shift),
-    "shift_right": lambda a, b: _shift(a, b, np.right_shift),
-    "equal": np.equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-}
-
-
-def exact(function: str, a: Array, b: Array) -> Any:
-    a, b = np.broadcast_arrays(a, b)
-    if function in ("div", "mod", "fmod") and b.dtype.kind != "f" and not b.all():
-        raise InvalidArgument("division by zero")
-    if function in ("div", "mod", "fmod") and b.dtype.kind == "i":
-        # Older NumPy crashes on the least integer over -1, so both signs are changed.
-        a, b = np.where(b == -1, -a, a), np.where(b == -1, -b, b)
-    return _EXACT[function](a, b)
 
 
 def _places(x: Array, indices: Array) -> tuple[Array, ...]:
@@ -77,7 +35,7 @@ def scatter(reduction: str, x: Array, indices: Array, updates: Array) -> Array:
     y, places = x.copy(), np.broadcast_arrays(*_places(x, indices))
     for which in np.ndindex(updates.shape[:2]):
         place, update = tuple(axis[which] for axis in places), updates[which]
-        y[place] = update if reduction == "none" else _EXACT[reduction](y[place], update)
+        y[place] = update if reduction == "none" else COMBINERS[reduction](y[place], update)
     return y
 
 

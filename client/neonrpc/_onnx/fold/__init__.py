@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._contract.tensors import FLOAT32
+from ..._graph.exact import is_float
 from ..._graph.values import Known
 from ..lower import (
     RULES,
@@ -22,7 +23,6 @@ from ..lower import (
 )
 from ..node import Node
 from . import tensors
-from .exact import is_float
 from .folder import Folder
 
 FOLDS: dict[str, Rule] = {**RULES, **tensors.RULES}

@@ -1,21 +1,14 @@
 """NumPy's forms of the server's operators on integers, masks and indices, for any type."""
 
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..._contract import operators
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import FLOAT32, Array, DType
+from ..._graph.exact import COMBINERS
 from ..lower.casts import range_of
 from ..lower.indexing import resolve_indices
-
-_COMBINERS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
-
-
-def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def converted(x: Array, dtype: DType) -> Array:
@@ -30,35 +23,6 @@ def converted(x: Array, dtype: DType) -> Array:
     return np.where(x <= low, low, np.where(x >= high, high, inside))
 
 
-def _power(x: Array, y: Array) -> Any:
-    if ((x == 0) & (y < 0)).any():
-        raise InvalidArgument("it divides an integer by 0")
-    power = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)  # it wraps as x does
-    return np.where((y < 0) & (x != 1) & (x != -1), np.zeros((), x.dtype), power)
-
-
-_FUNCTIONS: dict[str, Callable[[Array, Array], Any]] = {
-    **_COMBINERS,
-    **{name: getattr(np, name) for name in ("mod", "fmod", *operators.COMPARISONS)},
-    **{name: getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor")},
-    "div": lambda x, y: (x - np.fmod(x, y)) // y,
-    "pow": _power,
-    "shift_left": np.left_shift,
-    "shift_right": np.right_shift,
-    "sub": np.subtract,
-}
-
-
-def exactly(function: str, x: Array, y: Array) -> Any:
-    if function in ("div", "mod", "fmod") and not is_float(y.dtype) and x.size and not y.all():
-        raise InvalidArgument("it divides an integer by 0")
-    if function in ("div", "mod", "fmod") and y.dtype.kind == "i":
-        # Older NumPy crashes on the least integer over -1.
-        result = np.asarray(_FUNCTIONS[function](x, np.where(y == -1, np.ones_like(y), y)))
-        return np.where(y == -1, -result, result)
-    return _FUNCTIONS[function](x, y)
-
-
 def places_of(x: Array, indices: Array) -> tuple[Array, ...]:
     """For Lookup and Scatter."""
     resolved = resolve_indices(indices, x.shape[1:-1])
@@ -70,7 +34,7 @@ def scattered(rule: operators.Scatter, x: Array, indices: Array, updates: Array)
     if rule.reduction == "none":
         result[places_of(x, indices)] = updates
     else:
-        _COMBINERS[rule.reduction].at(result, places_of(x, indices), updates)
+        COMBINERS[rule.reduction].at(result, places_of(x, indices), updates)
     return result
 
 

@@ -10,8 +10,9 @@ from ..._contract import operators
 from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import Array, DType, Shape, broadcast
 from ..._graph.builder import EXACT, GraphBuilder
+from ..._graph.exact import exactly, is_float
 from ..._graph.values import Operand, check_constant
-from .exact import converted, exactly, is_float, places_of, ranked, scattered
+from .exact import converted, places_of, ranked, scattered
 
 _erf, _erfc = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
 _IN_ANY_TYPE: dict[str, Callable[..., Any]] = {
