@@ -69,11 +69,7 @@ class Graph:
         return [TensorType(np.dtype(port.dtype), port.shape) for port in ports]
 
     def check_ports(self) -> None:
-        if max(len(self.nodes), len(self.constants)) > MAX_NODES:
-            raise LimitExceeded(
-                f"the graph has {len(self.nodes)} nodes and {len(self.constants)} constants; "
-                f"the limit on each is {MAX_NODES}"
-            )
+        check_size(len(self.nodes), len(self.constants))
         if not self.inputs or not self.outputs:
             raise InvalidArgument("a graph needs an input and an output, besides its state")
         for type_ in self.fed_types():
@@ -108,6 +104,14 @@ class Graph:
             types += made
         self.check_results(types)
         return types, results
+
+
+def check_size(nodes: int, constants: int) -> None:
+    if max(nodes, constants) > MAX_NODES:
+        raise LimitExceeded(
+            f"the graph has {nodes} nodes and {constants} constants; "
+            f"the limit on each is {MAX_NODES}"
+        )
 
 
 def pick(values: Sequence[T], numbers: Sequence[int]) -> list[T]:

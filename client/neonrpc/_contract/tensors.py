@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,8 +42,16 @@ def expect_dtype(inputs: Sequence[TensorType], dtype: DType) -> None:
             raise InvalidArgument(f"it has an input of {each}; expected {dtype}")
 
 
-def type_of(array: Array) -> TensorType:
-    return TensorType(array.dtype, array.shape)
+class _Typed(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+
+def type_of(tensor: _Typed) -> TensorType:
+    return TensorType(tensor.dtype, tensor.shape)
 
 
 def expect_type(name: str, given: TensorType, expected: TensorType) -> None:

@@ -1,16 +1,15 @@
-"""Collects the graph that travels. What changes nothing, or moves a constant, gets no node."""
+"""Writes a graph's nodes. What changes nothing, or moves a constant, gets no node."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._contract import graph, operators
-from .._contract.errors import InvalidArgument, LimitExceeded
+from .._contract import operators
+from .._contract.errors import InvalidArgument
 from .._contract.functions import ARITY
 from .._contract.tensors import (
-    DTYPES,
     FLOAT32,
     INT32,
     Array,
@@ -19,13 +18,13 @@ from .._contract.tensors import (
     TensorType,
     broadcast,
     check_shape,
-    expect_shape,
-    expect_type,
     resolve_axis,
+    type_of,
     with_extent,
 )
-from .memo import Memo, identity
-from .values import Bounded, Operand, Value, check_constant, folded
+from .draft import Draft
+from .memo import Memo
+from .values import Operand, Value, check_constant, folded
 
 # IEEE 754 fixes their results, so it does not matter which machine works them out.
 EXACT: dict[str, Callable[..., Array]] = {
@@ -57,30 +56,11 @@ def _exactly(function: str, operands: Sequence[Array]) -> Array:
         return np.asarray(EXACT[function](*operands))
 
 
-def _type(x: Operand) -> TensorType:
-    return TensorType(x.dtype, x.shape)
-
-
-def _as_sent(constant: Array) -> Array:
-    return np.require(constant, requirements=["C", "A"])
-
-
-class GraphBuilder:
+class GraphBuilder(Draft):
     def __init__(self, memo: Memo | None = None) -> None:
-        self.name = ""  # of the file's node that is being lowered
-        self.weights = ""  # the names of its large constants
+        super().__init__(memo)
         self.paddings: dict[int, ZeroPadding] = {}  # by value, for a convolution to take over
-        self.guard: Operand | None = None  # a bool: whether the branch being written is taken
-        self.memo = memo or Memo()
-        self._count = 0
-        self._nodes: list[tuple[str, str, operators.Operator, list[int], range]] = []
-        self._constants: dict[int, Array] = {}
         self._types: dict[Hashable, Sequence[TensorType]] = {}
-        self._numbered: dict[Hashable, int] = {}
-
-    def new(self, shape: Shape, dtype: DType = FLOAT32) -> Value:
-        self._count += 1
-        return Value(self._count - 1, shape, dtype)
 
     def zeros(self, shape: Shape, dtype: DType = FLOAT32) -> Array:
         check_constant(math.prod(shape) * dtype.itemsize)
@@ -94,51 +74,17 @@ class GraphBuilder:
         )
 
     def emit_all(self, operator: operators.Operator, *inputs: Operand) -> list[Operand]:
-        if self.guard is not None:
-            if (
-                isinstance(operator, operators.Lookup | operators.Scatter)
-                and 0 in inputs[0].shape[1:-1]
-                and 0 not in inputs[1].shape
-            ):
-                return [self._from_nothing(operator, *inputs)]
-            inputs = self._harmless(operator, self.guard, *inputs)
-        given = tuple([TensorType(each.dtype, each.shape) for each in inputs])
+        given = tuple(map(type_of, inputs))
         if (types := self._types.get((operator, given))) is None:
             types = operator.types(given)
             for type_ in types:
                 check_shape("its result", type_.shape)
             self._types[operator, given] = types  # most models repeat a few layers
-        if len(self._nodes) > 2 * graph.MAX_NODES:
-            raise LimitExceeded(f"the graph has more nodes than the limit, {graph.MAX_NODES}")
-        numbers = [*map(self._number, inputs)]
-        made = range(self._count, self._count + len(types))
-        self._nodes.append((self.name, self.weights, operator, numbers, made))
-        self._count = made.stop
+        made = self._add(operator, inputs, len(types))
         return [
             np.zeros(shape, dtype) if 0 in shape else Value(number, shape, dtype)
             for number, (dtype, shape, _) in enumerate(types, made.start)
         ]
-
-    def _harmless(
-        self, operator: operators.Operator, guard: Operand, *inputs: Operand
-    ) -> tuple[Operand, ...]:
-        """Both branches of an If run, so the one that is not taken must raise no error."""
-        match operator:
-            case operators.Lookup() | operators.Scatter():
-                place, harmless = 1, 0
-            case operators.Exact(function="div" | "mod" | "fmod"):
-                place, harmless = 1, 1
-            case operators.Exact(function="pow") | operators.Require():
-                place, harmless = 0, 1
-            case _:
-                return inputs
-        return (*inputs[:place], self.where(guard, inputs[place], harmless), *inputs[place + 1 :])
-
-    def _from_nothing(self, operator: operators.Operator, *inputs: Operand) -> Operand:
-        """No index into an empty axis is harmless, so the branch just fails if it is taken."""
-        ((dtype, shape, _),) = operator.types([*map(_type, inputs)])
-        fails = self.emit(operators.Require("it indexes an axis that is empty"), np.array(False))
-        return self.where(fails, self.expand(np.zeros((), dtype), shape), 0)
 
     def as_value(self, x: Operand) -> Value:
         """So that rules take a constant for data."""
@@ -238,79 +184,3 @@ class GraphBuilder:
         check_constant(sum([array.nbytes for array in arrays]))
         how = "concat", axis
         return self.memo.get(how, lambda *all: np.concatenate(all, axis, casting="no"), *arrays)
-
-    def finish(
-        self,
-        inputs: dict[str, Value],
-        states: dict[str, tuple[Value, Any, Array | None]],
-        outputs: Mapping[str, Operand | Bounded],
-    ) -> graph.Graph:
-        """A state has its value, its next and its initial one. What nothing needs is dropped."""
-        bounded = {name: x for name, x in outputs.items() if isinstance(x, Bounded)}
-        lengths = {name: self._number(x.length) for name, x in bounded.items()}
-        results = {
-            name: self._number(x.padded if isinstance(x, Bounded) else x)
-            for name, x in outputs.items()
-        }
-        for name, (_, following, _) in states.items():
-            if isinstance(following, Bounded):
-                raise InvalidArgument(
-                    f"what feeds state {name!r} has a length that depends on data"
-                )
-        nexts = {name: self._number(following) for name, (_, following, _) in states.items()}
-        for name, (value, following, initial) in states.items():
-            expect_type(f"what feeds state {name!r}", _type(following), _type(value))
-            if initial is not None:
-                expect_shape(f"the initial {name!r}", initial.shape, value.shape)
-        needed, kept = {*results.values(), *lengths.values(), *nexts.values()}, []
-        for node in reversed(self._nodes):
-            *_, sources, made = node
-            if not needed.isdisjoint(made):
-                needed.update(sources)
-                kept.append(node)
-        kept.reverse()
-        constants = [number for number in self._constants if number in needed]
-        if max(len(kept), len(constants)) > graph.MAX_NODES:
-            raise LimitExceeded(
-                f"the graph has {len(kept)} nodes and {len(constants)} constants; "
-                f"the limit on each is {graph.MAX_NODES}"
-            )
-        order = [
-            *(value.number for value in inputs.values()),
-            *(value.number for value, _, _ in states.values()),
-            *constants,
-            *(number for node in kept for number in node[-1]),
-        ]
-        final = {number: place for place, number in enumerate(order)}.__getitem__
-        return graph.Graph(
-            tuple(
-                graph.Input(name, value.shape, value.dtype.name) for name, value in inputs.items()
-            ),
-            tuple(
-                graph.State(name, value.shape, final(nexts[name]), initial, value.dtype.name)
-                for name, (value, _, initial) in states.items()
-            ),
-            tuple(self.memo.get(_as_sent, _as_sent, self._constants[n]) for n in constants),
-            tuple(
-                graph.Node(
-                    name=name, inputs=(*map(final, sources),), operator=rule, weights=weights
-                )
-                for name, weights, rule, sources, _ in kept
-            ),
-            tuple(
-                graph.Output(name, final(number), final(lengths[name]), bounded[name].axis)
-                if name in bounded
-                else graph.Output(name, final(number))
-                for name, number in results.items()
-            ),
-        )
-
-    def _number(self, operand: Operand) -> int:
-        if isinstance(operand, Value):
-            return operand.number
-        if (key := identity(operand)) not in self._numbered:
-            if operand.dtype not in DTYPES:
-                raise InvalidArgument(f"it has a constant of type {operand.dtype}")
-            self._numbered[key] = self.new(operand.shape).number
-            self._constants[self._numbered[key]] = operand
-        return self._numbered[key]

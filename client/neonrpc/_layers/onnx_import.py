@@ -10,6 +10,7 @@ from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Cell, Recurrent
 from .._contract.tensors import FLOAT32, Array
 from .._graph.builder import GraphBuilder
+from .._graph.guarded import GuardedBuilder
 from .._graph.values import Known, Unknown, folded
 from .._onnx.file import OnnxFile
 from .._onnx.lower import movement
@@ -28,7 +29,7 @@ class _AtAnyShape(Walk):
     """
 
     def __init__(self, top: Scope, extent: int) -> None:
-        super().__init__(top, GraphBuilder(), {})
+        super().__init__(top, GuardedBuilder(), {})
         self._extent = extent
 
     def shape_of_unknown(self, site: Site) -> Known:

@@ -8,7 +8,7 @@ from onnx import helper
 
 from .._contract.errors import InvalidArgument
 from .._contract.tensors import BOOL, INT64, resolve_axis, with_extent
-from .._graph.builder import GraphBuilder
+from .._graph.guarded import GuardedBuilder
 from .._graph.values import Bounded, Known, Operand, Unknown, Value, folded, is_data
 from .bounded import as_data
 from .bounded.lengths import along, bounded
@@ -21,7 +21,7 @@ _MAKE_CONSTANT = "if that never changes, name the input that decides it in const
 
 
 class Walker(Protocol):
-    def builder_at(self, site: Site) -> GraphBuilder: ...
+    def builder_at(self, site: Site) -> GuardedBuilder: ...
 
     def enter(self, body: Scope, given: Sequence[Known], guard: Operand | None = None) -> None:
         """Gives a body its inputs, and the condition on which its results are used."""
@@ -34,14 +34,14 @@ def _results(body: Scope) -> Results:
     return made
 
 
-def _tensor(w: GraphBuilder, x: Known, role: str) -> Operand:
+def _tensor(w: GuardedBuilder, x: Known, role: str) -> Operand:
     x = as_data(w, x)
     if not isinstance(x, Value | np.ndarray):
         raise InvalidArgument(f"{role} is not a tensor of a fixed shape")
     return x
 
 
-def _either(w: GraphBuilder, is_taken: Operand, a: Known, b: Known) -> Known:
+def _either(w: GuardedBuilder, is_taken: Operand, a: Known, b: Known) -> Known:
     if a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and _is_same(a, b)):
         return a
     if axes := [x.axis for x in (a, b) if isinstance(x, Bounded)]:
@@ -58,7 +58,7 @@ def _is_same(a: Any, b: Any) -> bool:
     return bool((a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes()))
 
 
-def _either_bounded(w: GraphBuilder, is_taken: Operand, a: Known, b: Known, axis: int) -> Known:
+def _either_bounded(w: GuardedBuilder, is_taken: Operand, a: Known, b: Known, axis: int) -> Known:
     sides = [
         along(x if isinstance(x, Bounded) else _tensor(w, x, "a branch's result"), axis)
         for x in (a, b)
@@ -103,7 +103,7 @@ def _unknown(site: Site, *values: Known) -> list[Known]:
     return [Unknown(any(map(is_data, values)))] * len(site.outputs)
 
 
-def _stacked(w: GraphBuilder, parts: Sequence[Known], axis: int, declared: Any) -> Operand:
+def _stacked(w: GuardedBuilder, parts: Sequence[Known], axis: int, declared: Any) -> Operand:
     if not parts:
         port = read_port(declared)
         if port.shape is None or port.dtype is None:

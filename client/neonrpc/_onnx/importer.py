@@ -21,7 +21,7 @@ from .._contract.tensors import (
     TensorType,
     check_shape,
 )
-from .._graph.builder import GraphBuilder
+from .._graph.guarded import GuardedBuilder
 from .._graph.memo import Memo
 from .._graph.values import Bounded, Known, Unknown, folded
 from .cut import Cut
@@ -87,7 +87,7 @@ class Importer:
         ]
 
     def _walk(
-        self, builder: GraphBuilder, given: dict[str, Known]
+        self, builder: GuardedBuilder, given: dict[str, Known]
     ) -> tuple[Walk, dict[str, Known]]:
         walk, ports = Walk(self._top, builder, {**self.ports.constants, **given}), self.ports
         walk.follow(self._order)
@@ -117,7 +117,7 @@ class Importer:
         """Finds what can be found without the shapes: refusals, and inputs that nothing needs."""
         ports = self.ports
         every = (*ports.fed, *ports.states)
-        builder = GraphBuilder()
+        builder = GuardedBuilder()
         walk, _ = self._walk(builder, {port.name: Unknown(is_data=True) for port in every})
         self._memo = builder.memo
         self._count(walk)
@@ -138,7 +138,7 @@ class Importer:
             raise self._refusal(walk, self._file.label)
 
     def _write(self, shapes: Sequence[Shape], state_shapes: dict[str, Shape]) -> Graph:
-        ports, builder = self.ports, GraphBuilder(Memo(self._memo))
+        ports, builder = self.ports, GuardedBuilder(Memo(self._memo))
         fed = {
             port.name: builder.new(shape, port.dtype or FLOAT32)
             for port, shape in zip(ports.fed, shapes, strict=True)
@@ -196,7 +196,7 @@ def _port_of(output: Output, type_: TensorType) -> Port:
     return Port(output.name, type_.dtype, tuple(extents))
 
 
-def _as_result(builder: GraphBuilder, name: str, result: Any, declared: DType | None) -> Any:
+def _as_result(builder: GuardedBuilder, name: str, result: Any, declared: DType | None) -> Any:
     dtype = getattr(result, "dtype", None)
     if dtype is None or dtype not in DTYPES:
         raise InvalidArgument(

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._contract.errors import InvalidArgument, LimitExceeded
-from .._graph.builder import GraphBuilder
+from .._graph.guarded import GuardedBuilder
 from .._graph.values import (
     Known,
     Operand,
@@ -31,7 +31,7 @@ _DECIDED = "If", [np.ndarray]
 
 
 class Walk:
-    def __init__(self, top: Scope, builder: GraphBuilder, given: dict[str, Known]) -> None:
+    def __init__(self, top: Scope, builder: GuardedBuilder, given: dict[str, Known]) -> None:
         self._builder, self._given, self._evaluator = builder, given, Evaluator(top, builder)
         self.values: dict[Scope, dict[str, Known]] = defaultdict(lambda: {"": None})
         self._top, self._pending = top, set[tuple[Scope, str]]()
@@ -75,7 +75,7 @@ class Walk:
             if site.operator not in ("If", *READS_ONLY_A_SHAPE) and any(map(is_data, sources)):
                 yield site, inputs
 
-    def builder_at(self, site: Site) -> GraphBuilder:
+    def builder_at(self, site: Site) -> GuardedBuilder:
         outer = site if self._guards else None
         while outer and outer.scope not in self._guards:
             outer = outer.scope.within
