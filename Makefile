@@ -74,7 +74,7 @@ bench-arm64: ## Count and model the NEON build's instructions beside its peers'
 	@scripts/require.sh llvm-mca-19:llvm-19 cc:gcc
 	@scripts/arm64_setup.sh release
 	@$(if $(findstring --alone,$(ARGS)),,scripts/arm64_peers.sh && scripts/bench_models.sh)
-	@$(call project,test) benchmarks/arm64.py $(ARGS)
+	@$(call project,$(if $(findstring --alone,$(ARGS)),test,peers)) benchmarks/arm64.py $(ARGS)
 
 lint: ## Run ruff, mypy, import-linter and clang-format, and check the generated code
 	@scripts/lint.sh

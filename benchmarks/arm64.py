@@ -1,69 +1,38 @@
 """Count the NEON build's instructions beside its peers' under QEMU, and model their cycles.
 
-Both are proxies that ignore caches. Neither is a time.
+Both are proxies, and neither is a time.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
+import arm64_networks
 import suites
 from arm64_cycles import CORES, cycles_per_instruction
 from arm64_loops import check_loops
+from arm64_trace import Trace, neon_module, read_trace, run_guest
 from measure import Targets
 from neonrpc._display import table
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent / "build/arm64"
-PLUGIN = BUILD / "trace_instructions.so"
-KEPT = HERE / "instruction_counts.json"
+KEPT = Path(__file__).resolve().with_name("instruction_counts.json")
+WINDOWS = 48
 PEERS = ("onnxruntime", "onnxruntime-float-conv", "xnnpack", "opencv", "ncnn", "numpy")
 NEWER_CORES = ["A76", "A55"]  # that have the dot product
 HOPELESS = 4  # a peer with this many times the leanest's instructions is not modelled
 
 
-class Trace(NamedTuple):
-    instructions: int
-    windows: list[list[int]]
-    addresses: list[int]  # where each window starts
-
-
-def build_plugin() -> None:
-    flags = ["-std=gnu2x", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "-o", PLUGIN, HERE / "trace_instructions.c"], check=True)
-
-
 def trace(arguments: list[str], cpu: str = "cortex-a72") -> dict[str, dict[str, Trace]]:
     """One call, by workload and then by library."""
-    settings = {
-        "QEMU_PLUGIN": str(PLUGIN),
-        "QEMU_CPU": cpu,
-        "ARM64_PATH": str(BUILD / "peers"),
-        "OMP_NUM_THREADS": "1",
-    }
-    command = [str(HERE.parent / "scripts/arm64_python.sh"), str(HERE / "arm64_guest.py")]
-    output = subprocess.check_output(command + arguments, env=os.environ | settings, text=True)
     traces: dict[str, dict[str, Trace]] = {}
-    for section in output.split("run ")[1:]:
-        title, *lines = section.splitlines()
-        library, _, workload = title.partition(" ")
-        totals = [int(line.split()[1]) for line in lines if line.startswith("count")]
-        rows = [
-            [int(n, 16) for n in line.split()[1:]] for line in lines if line.startswith("window")
-        ]
-        traces.setdefault(workload, {})[library] = Trace(
-            min(after - before for before, after in pairwise(totals)),
-            [row[1:] for row in rows],
-            [row[0] for row in rows],
-        )
+    for section in run_guest("arm64_guest.py", arguments, cpu, WINDOWS).split("run ")[1:]:
+        library, _, workload = section.partition("\n")[0].partition(" ")
+        traces.setdefault(workload, {})[library] = read_trace(section)
     return traces
 
 
@@ -119,14 +88,20 @@ def main() -> int:
     parser.add_argument("--alone", action="store_true", help="only check the kept counts and loops")
     parser.add_argument("--keep", action="store_true", help=f"write the counts to {KEPT.name}")
     suites.add_arguments(parser)
+    arm64_networks.add_arguments(parser)
     options, targets = parser.parse_args(), Targets()
-    build_plugin()
+    if options.profile is not None:
+        arm64_networks.profile(options)
+        return 0
     if not options.alone:
         for suite in suites.chosen(options):
-            compare(suite, options, targets)
+            if suite.name == "networks":
+                arm64_networks.compare(options, targets)
+            elif suite.name != "published":  # whose target is in time
+                compare(suite, options, targets)
     if options.shift or options.only or options.suite:
         return int(targets.missed > 0)
-    check_loops(next(BUILD.glob("release/native/_neon*.so")), targets)
+    check_loops(neon_module(), targets)
     traces = trace(["--suite", "kernels", "everyday", "int8", "decisions"])
     own = {workload: libraries["neonrpc"].instructions for workload, libraries in traces.items()}
     if options.keep:

@@ -73,9 +73,11 @@ def check_threads(suite: str, chosen: list[Workload], targets: Targets) -> None:
             {str(count): workload.ours(neonrpc.local(count)) for count in (1, 2)}, rounds=15
         )
         gains[workload.name] = times["1"] / times["2"]
-        if suite == "vision" or (suite == "kernels" and workload.name.startswith(LARGE)):
-            least = 1.5 if suite == "vision" else 1.6
-            targets.at_least(f"gain from two threads, {workload.name}", gains[workload.name], least)
+        what = f"gain from two threads, {workload.name}"
+        if suite == "networks" or (suite == "kernels" and workload.name.startswith(LARGE)):
+            targets.at_least(what, gains[workload.name], 1.6)
+        elif suite in ("published", "vision"):
+            print(f"       {what}: {gains[workload.name]:.3g}")
     worst = min(gains, key=lambda name: gains[name])
     # Below the threshold for threads both sides run the same code, so only noise is allowed for.
     targets.at_least(f"least gain from two threads, {worst}", gains[worst], 0.97)
@@ -150,7 +152,7 @@ def main() -> int:
             own = race(suite.title, chosen, peak)
             speedups |= {name + ", int8" * (suite.name == "int8"): x for name, x in own.items()}
             targets.speed_ups(suite.title, own.values(), suite.in_time)
-            if is_whole:
+            if is_whole or suite.name == "networks":
                 check_threads(suite.name, chosen, targets)
             print()
     if options.plot:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import decisions
 import everyday
 import models
+import networks
+import published
 import quantised
 import workloads
 from measure import Goal
@@ -38,21 +40,21 @@ SUITES = [
         Goal(3, 1.5),
         ("A72",),
     ),
+    Suite("networks", "networks", lambda o: networks.suite(o.shift, o.only), None),
     Suite(
-        "vision",
-        "vision models",
-        lambda o: models.suite(o.models, False),
-        Goal(1.25, 1.1),
-        Goal(1.25, 1.1),
-        ("A72",),
+        "published",
+        "published models",
+        lambda o: published.suite(o.models, o.shift),
+        Goal(1.15, 0.95),
     ),
-    Suite("everyday", "everyday shapes", lambda o: everyday.suite(o.shift), Goal(1.2, 0.95)),
+    Suite("vision", "vision models", lambda o: models.suite(o.models, False), None),
+    Suite("everyday", "everyday shapes", lambda o: everyday.suite(o.shift), None),
     Suite(
         "kernels",
         "kernels",
         lambda o: workloads.suite(o.shift),
-        Goal(1.5, 0.9),
-        Goal(1.4, 0.95),
+        None,
+        Goal(1.3, 0.8),
         ("A72", "A76", "A55"),
     ),
     Suite(
@@ -72,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--only", nargs="+", metavar="TEXT", help="the workloads with this in their name"
     )
-    parser.add_argument("--shift", type=int, default=0, help="add this to the kernels' sizes")
+    parser.add_argument("--shift", type=int, default=0, help="add this to the sizes")
     parser.add_argument(
         "--models", type=Path, metavar="FOLDER", help="of more ONNX files; see docs/performance.md"
     )

@@ -22,14 +22,22 @@ class Workload:
     flops: float = 0  # of its matrix products, by the plain algorithm
     tolerance: float = 1e-4  # as a share of the largest output
     warm_ups: int = 0  # that Python needs to specialise its code, where that shows in a count
+    # Where the answer is known, this judges each library's result in place of the tolerance.
+    check: Callable[[str, Any], None] | None = None
 
     def checked_runs(
         self, device: neonrpc.Device, names: Collection[str] | None = None
     ) -> dict[str, Run]:
         """Ours, and those of the peers, whose first results agree with it."""
         runs = {"neonrpc": self.ours(device)}
+        chosen = self.peers if names is None else self.peers.keys() & names
+        if self.check:
+            runs |= {name: self.peers[name]() for name in chosen}
+            for name, run in runs.items():
+                self.check(name, run())
+            return runs
         expected = _flat(runs["neonrpc"]())
-        for name in self.peers if names is None else self.peers.keys() & names:
+        for name in chosen:
             runs[name] = self.peers[name]()
             got, bound = _flat(runs[name]()), self.tolerance * np.abs(expected).max()
             if got.shape != expected.shape or not np.abs(got - expected).max() <= bound:
