@@ -18,6 +18,7 @@ def main() -> None:
     options = parser.parse_args()
     spare_everyone_page_faults()
     gc.disable()
+    os.getsid(0)
     for workload in (each for suite in suites.chosen(options) for each in suite.workloads(options)):
         for name, run in workload.checked_runs(neonrpc.local(threads=1), options.peers).items():
             for _ in range(workload.warm_ups):

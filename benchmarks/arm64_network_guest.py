@@ -16,6 +16,7 @@ def main() -> None:
     spare_everyone_page_faults()
     gc.disable()
     run = getattr(runtimes, library)(Path(model), dict(np.load(inputs)), arithmetic)
+    os.getsid(0)
     run()  # sets up whatever is lazy, and fills the simulated cache
     os.getppid()
     os.getpgid(0)

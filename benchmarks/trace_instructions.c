@@ -1,7 +1,7 @@
-// A QEMU plugin. At each getppid() it prints the number of guest instructions so far, and the bytes
-// that have passed the last cache. If a getpgid() came before, it first prints windows of the
-// instructions that ran in between, evenly spread. Its arguments are windows=COUNT and cache=BYTES.
-// Debian ships no header, so the version 1 API is declared here.
+// A QEMU plugin, which sleeps until a getsid(). At each getppid() it prints the number of guest
+// instructions so far, and the bytes that have passed the last cache. If a getpgid() came before,
+// it first prints windows of the instructions that ran in between, evenly spread. Its arguments are
+// windows=COUNT and cache=BYTES. Debian ships no header, so the version 1 API is declared here.
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -15,6 +15,7 @@ typedef void on_execute(unsigned cpu, void* data);
 typedef void on_access(unsigned cpu, uint32_t access, uint64_t address, void* data);
 typedef void on_syscall(uint64_t plugin, unsigned cpu, int64_t number, uint64_t, uint64_t, uint64_t,
                         uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+void qemu_plugin_reset(uint64_t plugin, void (*then)(uint64_t plugin));
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t plugin, on_translate* callback);
 void qemu_plugin_register_vcpu_syscall_cb(uint64_t plugin, on_syscall* callback);
 void qemu_plugin_register_vcpu_tb_exec_cb(struct block* block, on_execute* callback, int flags,
@@ -27,7 +28,7 @@ struct instruction* qemu_plugin_tb_get_insn(const struct block* block, size_t in
 const void* qemu_plugin_insn_data(const struct instruction* instruction);
 bool qemu_plugin_mem_is_store(uint32_t access);
 
-enum { kGetpgid = 155, kGetppid = 173, kLoadsAndStores = 3 };
+enum { kGetpgid = 155, kGetsid = 156, kGetppid = 173, kLoadsAndStores = 3 };
 enum { kWindow = 800, kMostWindows = 4096, kWays = 16, kLine = 64, kDirty = 1 };
 
 struct copy {
@@ -131,6 +132,17 @@ static void called(uint64_t, unsigned, int64_t number, uint64_t, uint64_t, uint6
   taken = 0;
 }
 
+static void wake(uint64_t plugin) {
+  qemu_plugin_register_vcpu_tb_trans_cb(plugin, translated);
+  qemu_plugin_register_vcpu_syscall_cb(plugin, called);
+}
+
+// Tracing would triple the time of imports and loading. The reset drops what was translated so far.
+static void called_while_asleep(uint64_t plugin, unsigned, int64_t number, uint64_t, uint64_t,
+                                uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) {
+  if (number == kGetsid) qemu_plugin_reset(plugin, wake);
+}
+
 int qemu_plugin_install(uint64_t plugin, const void*, int count, char** arguments) {
   size_t cache_bytes = 0;
   for (int i = 0; i < count; ++i) {
@@ -139,7 +151,6 @@ int qemu_plugin_install(uint64_t plugin, const void*, int count, char** argument
   }
   set_count = cache_bytes / (kWays * kLine);
   sets = calloc(set_count, sizeof *sets);
-  qemu_plugin_register_vcpu_tb_trans_cb(plugin, translated);
-  qemu_plugin_register_vcpu_syscall_cb(plugin, called);
+  qemu_plugin_register_vcpu_syscall_cb(plugin, called_while_asleep);
   return 0;
 }

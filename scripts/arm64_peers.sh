@@ -3,7 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# ncnn sizes its tiles by sysfs, where it would find this machine's caches. Each size is one core's.
+# ncnn sizes its tiles by sysfs, where it would find this machine's caches. Each size is one
+# core's share, and the Pi 4's empty third level hides this machine's.
 describe_caches() {
   index=0
   for cache in "${@:2}"; do
