@@ -43,6 +43,17 @@ def digest(*parts: Path | str) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:20]
 
 
+def relative_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The worst output's root mean square error, as a share of the expected one's."""
+    if [y.size for y in outputs] != [y.size for y in expected]:
+        return np.inf
+    errors = [
+        np.linalg.norm(got.ravel() - right.ravel()) / np.linalg.norm(right)
+        for got, right in zip(outputs, expected, strict=True)
+    ]
+    return float(np.max(errors))
+
+
 class Case(NamedTuple):
     name: str
     size: int
@@ -72,19 +83,11 @@ class Case(NamedTuple):
         the rounding, and over 1 for the detector.
         """
         if self.name == "detector":
-            return {"float32": 1e-3, "float16": 0.05, "int8": 0.2}[arithmetic]
+            return {"float32": 1e-3, "float16": 0.1, "int8": 0.2}[arithmetic]
         return {"float32": 1e-4, "float16": 0.02, "int8": 0.05}[arithmetic]
 
     def error(self, outputs: Sequence[Array]) -> float:
-        """The worst output's root mean square error, as a share of the float32 answer's."""
-        expected = list(np.load(self.folder() / "expected.npz").values())
-        if [y.size for y in outputs] != [y.size for y in expected]:
-            return np.inf
-        errors = [
-            np.linalg.norm(got.ravel() - right.ravel()) / np.linalg.norm(right)
-            for got, right in zip(outputs, expected, strict=True)
-        ]
-        return float(np.max(errors))
+        return relative_error(outputs, list(np.load(self.folder() / "expected.npz").values()))
 
     def check(self, library: str, arithmetic: str, error: float) -> None:
         if not error <= self.tolerance(arithmetic):

@@ -1,6 +1,5 @@
 """NumPy's forms of the server's operators on integers, masks and indices, for any type."""
 
-
 import numpy as np
 
 from ..._contract import operators
