@@ -12,14 +12,11 @@ from neonrpc._contract.tensors import Array
 from peers import Run
 from workload import Workload, normal
 
-DETECTORS = ("yolox_nano.onnx", "fastestdet.onnx")
+# Each one's input: its name, its side, and the value of white.
+DETECTORS = {"yolox_nano.onnx": ("images", 416, 255), "fastestdet.onnx": ("input.1", 352, 1)}
 
 
-def _transformer(name: str, repository: str, stem: str, is_int8: bool, **feeds: Array) -> Workload:
-    from huggingface_hub import hf_hub_download
-
-    file = f"onnx/{stem}_quantized.onnx" if is_int8 else f"onnx/{stem}.onnx"
-    path = Path(hf_hub_download(repository, file))
+def _workload(name: str, path: Path, feeds: dict[str, Array], tolerance: float = 1e-4) -> Workload:
     shapes = {port: x.shape for port, x in feeds.items()}
     given = feeds if len(feeds) > 1 else next(iter(feeds.values()))
 
@@ -29,12 +26,17 @@ def _transformer(name: str, repository: str, stem: str, is_int8: bool, **feeds: 
     def by_onnxruntime() -> Run:
         return models.stepper(models.prepared(path, {"shapes": shapes}), {}, feeds)
 
-    return Workload(
-        f"{name}, {'int8' if is_int8 else 'float32'}",
-        ours,
-        {"onnxruntime": by_onnxruntime},
-        tolerance=0.25 if is_int8 else 1e-4,
-    )
+    return Workload(name, ours, {"onnxruntime": by_onnxruntime}, tolerance=tolerance)
+
+
+def _transformer(name: str, repository: str, stem: str, is_int8: bool, **feeds: Array) -> Workload:
+    from huggingface_hub import hf_hub_download
+
+    if is_int8:  # a value that rounds the other way spreads, and onnxruntime saturates on AVX2
+        path = Path(hf_hub_download(repository, f"onnx/{stem}_quantized.onnx"))
+        return _workload(f"{name}, int8", path, feeds, tolerance=0.1)
+    path = Path(hf_hub_download(repository, f"onnx/{stem}.onnx"))
+    return _workload(f"{name}, float32", path, feeds)
 
 
 def minilm(tokens: int, is_int8: bool) -> Workload:
@@ -61,9 +63,9 @@ def moonshine(seconds: int, is_int8: bool) -> Workload:
 
 
 def detector(path: Path) -> Workload:
-    workload = models.whole(path, {})
-    del workload.peers["opencv"]
-    return workload
+    port, side, white = DETECTORS[path.name]
+    image = white * np.random.default_rng(0).random((1, 3, side, side), np.float32)
+    return _workload(path.stem, path, {port: image})
 
 
 def suite(folder: Path | None, shift: int) -> Iterator[Callable[[], Workload]]:
