@@ -36,19 +36,24 @@ add_compile_options(${NEONRPC_OPTIMIZE} -ffp-contract=off -fno-math-errno
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Loops of a few vectors must not become calls to memset.
   add_compile_options(-fno-tree-loop-distribute-patterns)
+  # GCC 12 may index a loop's arrays from null, then take that for a crash and drop its stores.
+  add_compile_options(-fno-delete-null-pointer-checks)
   # Interleave independent vectors. On NEON, do so for the in-order cores, which is no loss to the
   # others, and leave loads unpaired.
   set(ON_NEON $<STREQUAL:$<TARGET_PROPERTY:NAME>,_neon>)
   set(INTERLEAVED -fschedule-insns -fsched-pressure
     $<${ON_NEON}:-mtune=cortex-a55> $<${ON_NEON}:-fno-peephole2> $<${ON_NEON}:-frename-registers>)
   set_source_files_properties(native/kernels/elementwise.cpp native/kernels/softmax.cpp
-    native/kernels/interpolate.cpp PROPERTIES COMPILE_OPTIONS "${INTERLEAVED}")
+    native/kernels/elementwise_halves.cpp native/kernels/interpolate.cpp PROPERTIES COMPILE_OPTIONS "${INTERLEAVED}")
   # Keep the products' loads in order: hoisting them spills the accumulators.
   set_source_files_properties(native/kernels/gemm.cpp native/kernels/gemm_bytes.cpp
+    native/kernels/gemm_halves.cpp native/kernels/integer/conv.cpp
+    native/kernels/integer/depthwise.cpp
     native/kernels/conv2d/depthwise.cpp native/kernels/conv2d/planar.cpp
     native/kernels/conv2d/planar_depthwise.cpp PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
   # These are plain loops, which Clang turns into vector code without being asked.
-  file(GLOB TYPED native/kernels/typed/*.cpp)
+  file(GLOB TYPED native/kernels/typed/*.cpp native/kernels/transpose_narrow.cpp
+    native/kernels/integer/pack.cpp native/kernels/integer/patches.cpp)
   set_source_files_properties(${TYPED} PROPERTIES COMPILE_OPTIONS
     "-ftree-vectorize;-fvect-cost-model=dynamic;-fno-trapping-math;--param=vect-epilogues-nomask=0")
 endif()

@@ -8,19 +8,22 @@ from pathlib import Path
 from measure import Targets
 from neonrpc._display import table
 
-GEMM = r"TileSums<float, 5, 1, false, 4>::multiply"
+GEMM = r"TileSums<float, float, 5, 1, false, 4>::multiply"
 HOT = {
     "product, 5 rows": GEMM,
-    "product, 4 rows": r"TileSums<float, 4, 1, false, 4>::multiply",
-    "product, 2 rows": r"TileSums<float, 2, 2, false, 4>::multiply",
-    "product, 1 row": r"TileSums<float, 1, 4, false, 4>::multiply",
-    "float16, 1 row": r"TileSums<unsigned short, 1, 4, false, 4>::multiply",
+    "product, 4 rows": r"TileSums<float, float, 4, 1, false, 4>::multiply",
+    "product, 2 rows": r"TileSums<float, float, 2, 2, false, 4>::multiply",
+    "product, 1 row": r"TileSums<float, float, 1, 4, false, 4>::multiply",
+    "float16 weights, 1 row": r"TileSums<float, unsigned short, 1, 4, false, 4>::multiply",
     "int8, 1 row": r"multiply_tile<neonrpc::neon::ByteDots, 1>",
     "int8, 2 rows": r"multiply_tile<neonrpc::neon::ByteDots, 2>",
     "int8 by dot product, 4 rows": r"multiply_tile<neonrpc::neon::FastestByteDots, 4>",
+    "float16, 8 rows": r"TileSums<unsigned short, unsigned short, 8, 1, false, 2>::multiply",
+    "levels, 2 rows": r"multiply_tiles<neonrpc::neon::PairedDots, 2ul, 4ul",
+    "levels by dot product, 5 rows": r"multiply_tiles<neonrpc::neon::FastestDots, 5ul, 4ul",
     **{
         name.lower(): rf"run_common<neonrpc::math::{name},"
-        for name in ("Exp", "Log", "Sigmoid", "Pow")
+        for name in ("Exp", "Log", "Sigmoid", "Silu", "Pow")
     },
     "sin": r"run_common<neonrpc::math::Sinusoid<false>",
     "tanh": r"run_plain<&neonrpc::math::tanh",

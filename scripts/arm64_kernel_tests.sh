@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
-# Runs the kernel tests in the arm64 Python, as a Cortex-A53. The guest cannot start workers, so
-# the two halves are started from here.
+# Runs the kernel tests in the arm64 Python as a Cortex-A53, and those whose kernels differ by core
+# as an A72 and an A76 too. The guest cannot start workers, so two lanes are started from here.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-half() {
-  NEONRPC_BACKEND=neon QEMU_CPU=cortex-a53 scripts/arm64_python.sh -m pytest -q -p no:cacheprovider \
-    --in-process --half "$@" tests/kernels
+as() {
+  NEONRPC_BACKEND=neon QEMU_CPU=cortex-$1 scripts/arm64_python.sh -m pytest -q -p no:cacheprovider \
+    --in-process "${@:2}"
 }
-half 0 "$@" >build/arm64/half.log &
+lane() {
+  as a53 --half "$1" "${@:3}" tests/kernels && as "$2" "${@:3}" tests/kernels/test_{halves,integers}.py
+}
+lane 0 a72 "$@" >build/arm64/lane.log &
 status=0
-half 1 "$@" || status=$?
+lane 1 a76 "$@" || status=$?
 wait $! || status=$?
-cat build/arm64/half.log
+cat build/arm64/lane.log
 exit $status

@@ -71,3 +71,26 @@ def running(graph, kind=None):
 
 def kinds(graph):
     return [type(node.operator).__name__ for node in running(graph)]
+
+
+def gelu(b, x):
+    erf = b.emit(operators.Activation("erf"), b.apply("div", x, 2**0.5))
+    return b.apply("mul", b.apply("mul", x, b.apply("add", erf, 1.0)), 0.5)
+
+
+def layer_norm(centres, affine, b, x):
+    if centres:
+        x = b.apply("sub", x, b.reduce("mean", x, [-1]))
+    variance = b.reduce("mean", b.apply("mul", x, x), [-1])
+    y = b.apply("div", x, b.apply("sqrt", b.apply("add", variance, 1e-5)))
+    for function, vector in zip(("mul", "add"), affine, strict=False):
+        y = b.apply(function, y, vector)
+    return y
+
+
+def attention(b, queries, keys, values, *mask):
+    rank = len(keys.shape)
+    scores = matmul(b, queries, b.transpose(keys, (*range(rank - 2), rank - 1, rank - 2)))
+    scores = b.apply("div", scores, keys.shape[-1] ** 0.5)
+    scores = b.apply("add", scores, *mask) if mask else scores
+    return matmul(b, b.emit(operators.Softmax(-1), scores), values)

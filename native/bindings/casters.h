@@ -43,7 +43,8 @@ inline Activation make_activation(std::string_view name, float alpha, float beta
 
 inline Instruction make_instruction(std::string_view name, float alpha, float beta, size_t target,
                                     Shape sources) {
-  Instruction instruction{&find_function(name), {alpha, beta}, target, {}};
+  Instruction instruction{
+      &find_function(name), {alpha, beta}, target, {}, find_half_function(name)};
   require(sources.size() == instruction.function->arity, "wrong number of operands");
   std::copy(sources.begin(), sources.end(), instruction.sources.begin());
   return instruction;
@@ -131,11 +132,19 @@ NEONRPC_CAST(Cell, make_cell);
 NEONRPC_CAST_RECORD(Sweep, size_t, size_t, size_t, size_t, size_t, size_t);
 NEONRPC_CAST_RECORD(ImageStrides, size_t, size_t, size_t, size_t);
 NEONRPC_CAST_RECORD(Windows, size_t, size_t, neonrpc::Sweep, neonrpc::Sweep, neonrpc::ImageStrides);
-NEONRPC_CAST_RECORD(Convolution, neonrpc::Windows, size_t, size_t, neonrpc::Activation, bool);
+NEONRPC_CAST_RECORD(Convolution, neonrpc::Windows, size_t, size_t, neonrpc::Activation, bool,
+                    neonrpc::Type);
+NEONRPC_CAST_RECORD(WinogradKind, size_t, size_t, neonrpc::Type);
+NEONRPC_CAST_RECORD(IntegerConv, neonrpc::Windows, size_t, size_t, neonrpc::Type,
+                    neonrpc::Activation);
+NEONRPC_CAST_RECORD(IntegerPacking, size_t, size_t, size_t, bool);
 NEONRPC_CAST_RECORD(Pooling::Counted, size_t, size_t);
 NEONRPC_CAST_RECORD(Pooling, neonrpc::Windows, bool, neonrpc::Pooling::Counted,
-                    neonrpc::Pooling::Counted);
+                    neonrpc::Pooling::Counted, neonrpc::Type);
 NEONRPC_CAST_RECORD(WinogradWeights, size_t, size_t, size_t, bool, size_t, size_t);
+NEONRPC_CAST_RECORD(Normalisation, size_t, size_t, bool);
+NEONRPC_CAST_RECORD(Attention, neonrpc::Shape, size_t, size_t, size_t, size_t, neonrpc::Shape,
+                    neonrpc::Shape, neonrpc::Shape, neonrpc::Shape, neonrpc::Shape);
 NEONRPC_CAST_RECORD(Axis, size_t, size_t, double);
 NEONRPC_CAST_RECORD(Resize, size_t, size_t, neonrpc::Axis, neonrpc::Axis, neonrpc::ResizeRules);
 NEONRPC_CAST_RECORD(Lines, size_t, size_t, size_t);

@@ -20,6 +20,7 @@ bool cpu_runs([[maybe_unused]] std::string_view isa) {
 void bind_runtime(py::module_& module) {
   module.def("cpu_runs", cpu_runs);
   module.def("has_dot_product", has_dot_product);
+  module.def("has_half_arithmetic", computes_in_halves);
 
   module.def("set_processor", [](size_t first_cache, size_t second_cache, double waking_work) {
     processor = {first_cache, second_cache, waking_work};

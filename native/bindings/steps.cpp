@@ -16,7 +16,10 @@ void bind_steps(py::module_& module) {
     return reduce_step(named<Reduction>(kind, {"sum", "mean", "maximum", "minimum"}), outer, length,
                        inner);
   });
+  module.def("normalise_step", normalise_step);
+  module.def("attention_step", attention_step);
   module.def("cast_step", cast_step);
+  module.def("narrow_step", narrow_step);
   module.def("exact_step", exact_step);
   module.def("where_step", where_step);
   module.def("typed_reduce_step", typed_reduce_step);
@@ -40,6 +43,14 @@ void bind_steps(py::module_& module) {
   module.def("separable_conv_step", separable_conv_step);
   module.def("winograd_weights_step", winograd_weights_step);
   module.def("winograd_pack_step", winograd_pack_step);
+  module.def("integer_packed_bytes", [](const IntegerPacking& packing) { return packing.bytes(); });
+  module.def("integer_pack_step", integer_pack_step);
+  module.def("integer_conv_step", integer_conv_step);
+  module.def("quantise_step", quantise_step);
+  module.def("dequantise_step", dequantise_step);
+  module.def("integer_add_step", integer_add_step);
+  module.def("table_step", table_step);
+  module.def("flip_step", flip_step);
   module.def("pool_step", pool_step);
   module.def("resize_step", resize_step);
   module.def("cell_step", cell_step);

@@ -12,6 +12,7 @@
 #include "kernels/strides.h"
 #include "kernels/types.h"
 #include "runtime/context.h"
+#include "runtime/float_mode.h"
 #include "runtime/scratch.h"
 
 namespace neonrpc {
@@ -45,6 +46,7 @@ inline Extent floats(size_t count) { return elements(Type::kFloat32, count); }
 inline Extent optional(Extent extent, bool may_be_null = true) {
   return {extent.type, extent.bytes, may_be_null};
 }
+inline Extent optional_elements(Type type, size_t count) { return optional(elements(type, count)); }
 inline Extent optional_floats(size_t count) { return optional(floats(count)); }
 
 // Packed weights have the type of their precision.
@@ -64,5 +66,20 @@ struct Step {
 using SharedStep = std::shared_ptr<Step>;
 
 inline SharedStep share(Step step) { return std::make_shared<Step>(std::move(step)); }
+
+// Of a step whose results have that type. An overflow of float16 is an error, since an infinity
+// may turn into a finite, wrong answer further on.
+inline SharedStep share(Type type, Step step) {
+  if (type == Type::kFloat32) return share(std::move(step));
+  require(type == Type::kFloat16 && computes_in_halves(), "no arithmetic of this type");
+  step.run = [run = std::move(step.run)](const Context& context, Operands at, Scratch scratch) {
+    take_overflow();
+    run(context, at, scratch);
+    if (take_overflow()) {
+      throw BeyondRange("a value overflowed float16; load the model with arithmetic='float32'");
+    }
+  };
+  return share(std::move(step));
+}
 
 }  // namespace neonrpc

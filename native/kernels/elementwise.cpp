@@ -22,6 +22,10 @@ using namespace simd;
 
 F32 identity(F32 x) { return x; }
 F32 neg(F32 x) { return -x; }
+F32 relu(F32 x) { return rectify(x); }
+F32 magnitude(F32 x) { return abs(x); }
+F32 least(F32 a, F32 b) { return minimum(a, b); }
+F32 greatest(F32 a, F32 b) { return maximum(a, b); }
 F32 add(F32 a, F32 b) { return a + b; }
 F32 sub(F32 a, F32 b) { return a - b; }
 F32 mul(F32 a, F32 b) { return a * b; }
@@ -91,17 +95,18 @@ constexpr Function kFunctions[] = {
     {"cos", 1, run_guarded<math::Cos, 0>},
     {"tanh", 1, run_plain<math::tanh, 0>},
     {"sigmoid", 1, run_guarded<math::Sigmoid, 0>},
-    {"relu", 1, run_plain<rectify, 0>},
+    {"silu", 1, run_guarded<math::Silu, 0>},
+    {"relu", 1, run_plain<relu, 0>},
     {"sqrt", 1, run_plain<simd::sqrt, 0>},
-    {"abs", 1, run_plain<simd::abs, 0>},
+    {"abs", 1, run_plain<magnitude, 0>},
     {"neg", 1, run_plain<neg, 0>},
     {"add", 2, run_plain<add, 0, 1>},
     {"sub", 2, run_plain<sub, 0, 1>},
     {"mul", 2, run_plain<mul, 0, 1>},
     {"div", 2, run_plain<div, 0, 1>},
     {"pow", 2, run_guarded<math::Pow, 0, 1>},
-    {"minimum", 2, run_plain<minimum, 0, 1>},
-    {"maximum", 2, run_plain<maximum, 0, 1>},
+    {"minimum", 2, run_plain<least, 0, 1>},
+    {"maximum", 2, run_plain<greatest, 0, 1>},
     {"fma", 3, run_plain<multiply_add, 0, 1, 2>},
     {"erf", 1, run_plain<math::erf, 0>},
     {"gelu", 1, run_plain<math::gelu, 0>},
@@ -135,6 +140,7 @@ Activation::Activation(std::string_view name, Parameters parameters) : parameter
   const Function& function = find_function(name);
   if (function.arity != 1) throw std::invalid_argument("an activation takes one operand");
   if (name != "identity") run_ = function.run;
+  run_halves_ = find_half_function(name);
   if (name == "relu") ceiling_ = math::kInfinity;
   if (name == "clip" && parameters.alpha == 0 && !std::signbit(parameters.alpha)) {
     ceiling_ = parameters.beta;

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "kernels/types.h"
+
 namespace neonrpc {
 
 // What shapes a curve, such as the slope of leaky_relu. Most functions ignore them.
@@ -13,7 +15,9 @@ struct Parameters {
 };
 
 // out[i] = f(in[0][i], ...) for i below `count`. `out` may be one of the inputs.
-using Elementwise = void (*)(size_t count, float* out, const float* const* in, Parameters);
+template <class Real>
+using ElementwiseOf = void (*)(size_t count, Real* out, const Real* const* in, Parameters);
+using Elementwise = ElementwiseOf<float>;
 
 struct Function {
   std::string_view name;
@@ -23,6 +27,11 @@ struct Function {
 
 // Throws std::invalid_argument for an unknown name.
 const Function& find_function(std::string_view name);
+
+// Whether this back end and this processor have the kernels that take a Half.
+bool computes_in_halves();
+// Null for a function that needs float32.
+ElementwiseOf<Half> find_half_function(std::string_view name);
 
 // A unary function that is usually applied in place, and then skipped if it is "identity".
 class Activation {
@@ -34,9 +43,13 @@ class Activation {
   // If so it is at_most(rectify(x), ceiling()), which a kernel can apply in its registers.
   bool rectifies() const { return ceiling_ > 0; }
   float ceiling() const { return ceiling_; }
+  bool takes_halves() const { return is_identity() || run_halves_; }
 
   void operator()(float* values, size_t count) const {
     if (run_) run_(count, values, &values, parameters_);
+  }
+  void operator()(Half* values, size_t count) const {
+    if (run_halves_) run_halves_(count, values, &values, parameters_);
   }
   void operator()(const float* values, size_t count, float* out) const {
     run_ ? run_(count, out, &values, parameters_) : void(std::copy_n(values, count, out));
@@ -44,6 +57,7 @@ class Activation {
 
  private:
   Elementwise run_ = nullptr;
+  ElementwiseOf<Half> run_halves_ = nullptr;
   Parameters parameters_;
   float ceiling_ = 0;
 };

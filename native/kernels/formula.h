@@ -18,18 +18,26 @@ struct Instruction {
   Parameters parameters;
   size_t target;
   std::array<size_t, 3> sources;
+  ElementwiseOf<Half> for_halves;
+
+  void run(size_t count, float* out, const float* const* in) const {
+    function->run(count, out, in, parameters);
+  }
+  void run(size_t count, Half* out, const Half* const* in) const {
+    for_halves(count, out, in, parameters);
+  }
 };
 
 class Formula {
  public:
   // The result is contiguous, and not empty. Each operand has its shape, and strides of its own.
   // Throws std::invalid_argument if an instruction reads a slot that holds nothing yet.
-  Formula(const Shape& shape, const std::vector<Shape>& strides,
+  Formula(Type type, const Shape& shape, const std::vector<Shape>& strides,
           std::vector<Instruction> instructions);
 
   double work() const { return 8.0 * count_ * instructions_.size(); }
   ScratchSize scratch_size() const;
-  void run(const Context& context, const void* const* operands, float* out, Scratch scratch) const;
+  void run(const Context& context, const void* const* operands, void* out, Scratch scratch) const;
 
  private:
   // Hands out an operand's values in the order of the result's.
@@ -39,14 +47,18 @@ class Formula {
     bool whole;     // it is already in that order
     size_t period;  // if it is short, after how many values they repeat; else 0
 
-    void expand(const float* data, size_t start, size_t count, float* out) const;
-    const float* read(const float* data, size_t start, size_t count, float* room) const;
+    template <class Real>
+    void expand(const Real* data, size_t start, size_t count, Real* out) const;
+    template <class Real>
+    const Real* read(const Real* data, size_t start, size_t count, Real* room) const;
   };
 
   size_t slot_size() const;
-  void run_blocks(const void* const* operands, size_t begin, size_t end, float* out,
-                  float* scratch) const;
+  template <class Real>
+  void run_blocks(const Real* const* operands, size_t begin, size_t end, Real* out,
+                  Real* scratch) const;
 
+  Type type_;
   size_t count_, slots_;
   std::vector<Reader> readers_;
   std::vector<Instruction> instructions_;

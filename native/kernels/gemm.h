@@ -62,17 +62,24 @@ inline size_t narrowing_floats(size_t depth) {
 
 // out = activation(addend + x @ weights + residual). The addend may be `out` itself, and it and
 // the residual may be absent.
-struct Product {
+template <class Real>
+struct ProductOf {
   size_t rows;
-  Rows<const float> x, addend;
-  Rows<float> out;
+  Rows<const Real> x, addend;
+  Rows<Real> out;
   Activation activation{};
   // Starts from the last panel. Callers that alternate find the most recent weights still cached.
   bool backwards = false;
-  Rows<const float> residual{};
+  Rows<const Real> residual{};
 };
+using Product = ProductOf<float>;
 
 void multiply(const Context& context, const Product& product, const Matrix& weights);
+
+// The weights are packed halves. No more than this many terms are summed in float16; such sums are
+// added in float32.
+inline constexpr size_t kLongestHalfSum = 256;
+void multiply(const Context& context, const ProductOf<Half>& product, const Matrix& weights);
 
 // What `multiply` does with int8 weights. Each row of x is rounded to 256 levels over its own
 // range, so the sums are exact, and a row's results do not depend on the others.

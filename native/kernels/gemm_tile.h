@@ -1,32 +1,36 @@
 // The innermost loops of the matrix product: tiles of outputs that stay in registers.
 #pragma once
 
+#include <utility>
+
 #include "kernels/gemm.h"
 #include "simd/simd.h"
 
 namespace neonrpc {
 
 // A grid of equal tiles, taken a row of tiles at a time.
+template <class Real>
 struct Tiles {
   size_t down, across, depth;
   size_t columns;  // of a ragged tile
   const float* panels;
   size_t panel_stride;
-  Rows<const float> x, addend, residual;
-  Rows<float> out;
-  float ceiling;  // if positive, results are rectified up to it
-  bool halves;
+  Rows<const Real> x, addend, residual;
+  Rows<Real> out;
+  simd::Rectifier<Real> rectifier;
+  bool has_half_weights;
 };
 
-inline constexpr int kPanelVectors = kPanel / simd::kLanes;
+template <class Real>
+inline constexpr int kPanelVectors = kPanel / simd::kLanesOf<Real>;
 
 // kRows rows by kPanels panels. A ragged tile is the first kVectors of one panel, and the last of
-// those may be partial. x is read in place: packing it would only add a pass. A Weight
-// of uint16_t holds a half.
-template <class Weight, int kRows, int kPanels, bool kRagged = false, int kVectors = kPanelVectors>
+// those may be partial. x is read in place: packing it would only add a pass.
+template <class Real, class Weight, int kRows, int kPanels, bool kRagged = false,
+          int kVectors = kPanelVectors<Real>>
 class TileSums {
  public:
-  [[gnu::noinline]] static void multiply(const Tiles& tiles) {
+  [[gnu::noinline, gnu::flatten]] static void multiply(const Tiles<Real>& tiles) {
     for (size_t row = 0; row < tiles.down * kRows; row += kRows) {
       for (size_t panel = 0; panel < tiles.across * kPanels; panel += kPanels) {
         TileSums sums;
@@ -38,101 +42,153 @@ class TileSums {
   }
 
  private:
-  NEONRPC_INLINE void start(const Tiles& tiles, size_t row, size_t column) {
+  using Vector = simd::Vector<Real>;
+  static constexpr size_t kLanes = simd::kLanesOf<Real>, kFactors = 16 / sizeof(Real);
+  static constexpr size_t kWidth = kPanels * kVectors;
+
+  NEONRPC_INLINE void start(const Tiles<Real>& tiles, size_t row, size_t column) {
     if (tiles.addend.data) {
-      each(tiles, tiles.addend, row, column, [](simd::F32& sum, const float* at, size_t lanes) {
+      each(tiles, tiles.addend, row, column, [](Vector& sum, const Real* at, size_t lanes) {
         sum = simd::load_lanes<kRagged>(at, lanes);
       });
     } else {
-      each(tiles, tiles.out, row, column,
-           [](simd::F32& sum, float*, size_t) { sum = simd::F32{}; });
+      each([](Vector& sum, size_t) { sum = Vector{}; });
     }
   }
 
-  NEONRPC_INLINE void accumulate(const Tiles& tiles, size_t first_row, size_t panel) {
+  NEONRPC_INLINE void accumulate(const Tiles<Real>& tiles, size_t first_row, size_t panel) {
     const Weight* weights[kPanels];
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       weights[p] = reinterpret_cast<const Weight*>(tiles.panels + (panel + p) * tiles.panel_stride);
     }
-    const float* x[kRows];
+    const Real* x[kRows];
     NEONRPC_UNROLL
-    for (int row = 0; row < kRows; ++row) x[row] = tiles.x[first_row + row];
-    for (const float* end = x[0] + tiles.depth / 4 * 4; x[0] != end;) {
-      simd::Factors factors[kRows];
-      NEONRPC_UNROLL
-      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
-      step(weights,
-           [&](int row, auto b, auto c) { return simd::fma_factor<0>(factors[row], b, c); });
-      step(weights,
-           [&](int row, auto b, auto c) { return simd::fma_factor<1>(factors[row], b, c); });
-      step(weights,
-           [&](int row, auto b, auto c) { return simd::fma_factor<2>(factors[row], b, c); });
-      step(weights,
-           [&](int row, auto b, auto c) { return simd::fma_factor<3>(factors[row], b, c); });
-    }
-    _Pragma("GCC unroll 1") for (size_t k = 0; k < tiles.depth % 4; ++k) {
-      step(weights,
-           [&](int row, auto b, auto c) { return simd::fma(simd::splat(x[row][k]), b, c); });
+    for (int row = 0; row < kRows; ++row) x[row] = simd::pinned(tiles.x[first_row + row]);
+    if constexpr (simd::kIsHalf<Real>) {
+      add_in_runs(x, weights, tiles.depth);
+    } else {
+      add_terms(x, weights, tiles.depth);
     }
   }
 
-  NEONRPC_INLINE void finish(const Tiles& tiles, size_t row, size_t column) {
+  NEONRPC_INLINE void add_in_runs(const Real* (&x)[kRows], const Weight* (&weights)[kPanels],
+                                  size_t depth) {
+    simd::F32 room[kRows * kWidth][2];
+    for (size_t done = 0;;) {
+      add_terms(x, weights, std::min(depth - done, kLongestHalfSum));
+      if (depth <= kLongestHalfSum) return;
+      auto* totals = simd::pinned(room);  // they would not fit in the registers
+      if (done == 0) {
+        each([&](Vector& sum, size_t i) {
+          totals[i][0] = simd::widen_low(sum), totals[i][1] = simd::widen_high(sum);
+        });
+      } else if (done + kLongestHalfSum < depth) {
+        each([&](Vector& sum, size_t i) {
+          totals[i][0] += simd::widen_low(sum), totals[i][1] += simd::widen_high(sum);
+        });
+      } else {
+        return each([&](Vector& sum, size_t i) {
+          sum = simd::narrow(totals[i][0] + simd::widen_low(sum),
+                             totals[i][1] + simd::widen_high(sum));
+        });
+      }
+      done += kLongestHalfSum;
+      each([](Vector& sum, size_t) { sum = Vector{}; });
+    }
+  }
+
+  // It moves the pointers on, but x only by whole vectors of factors.
+  NEONRPC_INLINE void add_terms(const Real* (&x)[kRows], const Weight* (&weights)[kPanels],
+                                size_t depth) {
+    decltype(simd::load_factors(x[0])) factors[kRows];
+    for (const Real* end = x[0] + depth / kFactors * kFactors; x[0] != end;) {
+      NEONRPC_UNROLL
+      for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
+      steps(factors, weights, std::make_index_sequence<kFactors>());
+    }
+    _Pragma("GCC unroll 1") for (size_t k = 0; k < depth % kFactors; ++k) {
+      NEONRPC_UNROLL
+      for (int row = 0; row < kRows; ++row) factors[row] = simd::first_factor(x[row] + k);
+      step<0>(factors, weights);
+    }
+  }
+
+  NEONRPC_INLINE void finish(const Tiles<Real>& tiles, size_t row, size_t column) {
     if (tiles.residual.data) {
-      each(tiles, tiles.residual, row, column, [](simd::F32& sum, const float* at, size_t lanes) {
+      each(tiles, tiles.residual, row, column, [](Vector& sum, const Real* at, size_t lanes) {
         sum += simd::load_lanes<kRagged>(at, lanes);
       });
     }
-    simd::rectify_all(sums_, tiles.ceiling);
-    each(tiles, tiles.out, row, column, [](simd::F32& sum, float* at, size_t lanes) {
-      simd::store_lanes<kRagged>(at, sum, lanes);
-    });
+    tiles.rectifier(sums_);
+    each(tiles, tiles.out, row, column,
+         [](Vector& sum, Real* at, size_t lanes) { simd::store_lanes<kRagged>(at, sum, lanes); });
   }
 
-  // Visits each sum with its place in `rows`, and how many of its lanes are inside the matrix.
-  template <class Float, class Visit>
-  NEONRPC_INLINE void each(const Tiles& tiles, Rows<Float> rows, size_t first_row, size_t column,
-                           Visit visit) {
-    const size_t columns = kRagged ? tiles.columns : kPanels * kPanel;
-    Float* line = rows[first_row] + column;
+  template <class Visit>
+  NEONRPC_INLINE void each(Visit visit) {
     NEONRPC_UNROLL
-    for (int row = 0; row < kRows; ++row, line += rows.stride) {
-      NEONRPC_UNROLL
-      for (size_t v = 0; v < kPanels * kVectors; ++v) {
-        const bool is_last = v + 1 == kPanels * kVectors;
-        visit(sums_[row][v], line + v * simd::kLanes,
-              is_last ? columns - v * simd::kLanes : simd::kLanes);
-      }
+for (size_t i = 0; i < kRows * kWidth; ++i) {
+      visit(sums_[i / kWidth][i % kWidth], i);
     }
   }
 
-  template <class Accumulate>
-  NEONRPC_INLINE void step(const Weight* (&weights)[kPanels], Accumulate accumulate) {
+  // Visits each sum with its place in `rows`, and how many of its lanes are inside the matrix.
+  template <class Element, class Visit>
+  NEONRPC_INLINE void each(const Tiles<Real>& tiles, Rows<Element> rows, size_t first_row,
+                           size_t column, Visit visit) {
+    const size_t last_lanes = kRagged ? tiles.columns - (kWidth - 1) * kLanes : kLanes;
+    const auto all = [&](size_t lanes) __attribute__((always_inline)) {
+      Element* line = rows[first_row] + column;
+      NEONRPC_UNROLL
+      for (int row = 0; row < kRows; ++row, line += rows.stride) {
+        NEONRPC_UNROLL
+        for (size_t v = 0; v < kWidth; ++v) {
+          visit(sums_[row][v], line + v * kLanes, v + 1 == kWidth ? lanes : kLanes);
+        }
+      }
+    };
+    last_lanes == kLanes ? all(kLanes) : all(last_lanes);
+  }
+
+  template <class Factors, size_t... kIndex>
+  NEONRPC_INLINE void steps(const Factors& factors, const Weight* (&weights)[kPanels],
+                            std::index_sequence<kIndex...>) {
+    (step<kIndex>(factors, weights), ...);
+  }
+
+  template <int kIndex, class Factors>
+  NEONRPC_INLINE void step(const Factors& factors, const Weight* (&weights)[kPanels]) {
     NEONRPC_UNROLL
     for (int p = 0; p < kPanels; ++p) {
-      simd::F32 b[kVectors];
-      if constexpr (kVectors == kPanelVectors) {
+      Vector b[kVectors];
+      if constexpr (kVectors == kPanelVectors<Real>) {
         simd::load_vectors(weights[p], b);
       } else {
         NEONRPC_UNROLL
-        for (int v = 0; v < kVectors; ++v) b[v] = widened(weights[p] + v * simd::kLanes);
+        for (int v = 0; v < kVectors; ++v) b[v] = load_weights(weights[p] + v * kLanes);
         weights[p] += kPanel;
       }
       NEONRPC_UNROLL
       for (int row = 0; row < kRows; ++row) {
         NEONRPC_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          simd::F32& sum = sums_[row][p * kVectors + v];
-          sum = accumulate(row, b[v], sum);
+          Vector& sum = sums_[row][p * kVectors + v];
+          sum = simd::fma_factor<kIndex>(factors[row], b[v], sum);
         }
       }
     }
   }
 
-  static simd::F32 widened(const float* from) { return simd::load(from); }
-  static simd::F32 widened(const uint16_t* from) { return simd::load_halves(from); }
+  static Vector load_weights(const Weight* from) {
+    if constexpr (std::is_same_v<Weight, Real>) {
+      return simd::load(from);
+    } else {
+      return simd::load_halves(from);
+    }
+  }
 
-  simd::F32 sums_[kRows][kPanels * kVectors];
+  Vector sums_[kRows][kWidth];
 };
 
 }  // namespace neonrpc

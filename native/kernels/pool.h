@@ -1,6 +1,7 @@
 // Pooling, into [image, row, column, channel].
 #pragma once
 
+#include "kernels/integer.h"
 #include "kernels/window.h"
 #include "runtime/context.h"
 
@@ -15,8 +16,11 @@ struct Pooling {
   Windows windows;
   bool averages;  // else it takes the maximum, and passes NaN on
   Counted down, across;
+  Type type;  // float32, int8, or for the maximum float16
 
-  void run(const Context& context, const float* x, float* out) const;
+  // Only an average of levels needs their codings. Its window has no more taps than int32 can sum.
+  static constexpr size_t kMostAveragedLevels = 1 << 23;
+  void run(const Context& context, const void* x, Coding of_x, Coding of_out, void* out) const;
 };
 
 }  // namespace neonrpc

@@ -25,7 +25,8 @@ Copy<Element> for_each_part(StridedAxes outer, size_t size, Part part) {
 }
 
 // `along` is contiguous in the source, and `inner` in the target.
-Copy<float> prepare_transposition(StridedAxes outer, StridedAxis along, StridedAxis inner) {
+template <class Element>
+Copy<Element> prepare_transposition(StridedAxes outer, StridedAxis along, StridedAxis inner) {
   // Strips of the longer axis keep what is read and written in the first-level cache.
   const bool tall = inner.extent > along.extent;
   const StridedAxis cut = tall ? inner : along;
@@ -35,14 +36,14 @@ Copy<float> prepare_transposition(StridedAxes outer, StridedAxis along, StridedA
   size_t parts = strips;
   for (const StridedAxis& axis : outer) parts *= axis.extent;
   outer.push_back({strips, strip * cut.from, strip * cut.to});
-  return [=](const Context& context, const float* from, float* to) {
+  return [=](const Context& context, const Element* from, Element* to) {
     const size_t threads = threads_for(context, 16.0 * parts * std::min(strip, cut.extent) * other);
     parallel_ranges(context, threads, parts, 64, [&](size_t begin, size_t end) {
       size_t done = begin % strips * strip;
       for_each_place(outer, begin, end, [&](size_t i, size_t j) {
         const size_t length = std::min(strip, cut.extent - done);
-        transpose({from + i, inner.from}, tall ? length : other, tall ? other : length,
-                  {to + j, along.to});
+        transpose(Rows<const Element>{from + i, inner.from}, tall ? length : other,
+                  tall ? other : length, {to + j, along.to});
         done = done + length == cut.extent ? 0 : done + length;
       });
     });
@@ -86,26 +87,34 @@ Copy<Element> prepare_copy(StridedAxes axes) {
             axes, length, [=](const float* from, float* to) { copy_floats(from, count, to); });
       });
     }
-    const auto along =
-        std::find_if(axes.begin(), axes.end(), [](const auto& axis) { return axis.from == 1; });
-    // A target of few rows is gathered faster than it is transposed.
-    if (inner.to == 1 && inner.from > 1 && along != axes.end() && (inner.from > 4 || length < 16)) {
-      const StridedAxis contiguous = *along;
-      axes.erase(along);
-      return prepare_transposition(axes, contiguous, inner);
-    }
+  }
+  const auto along =
+      std::find_if(axes.begin(), axes.end(), [](const auto& axis) { return axis.from == 1; });
+  // A target of few rows is gathered faster than it is transposed.
+  if (inner.to == 1 && inner.from > 1 && along != axes.end() && (inner.from > 4 || length < 16)) {
+    const StridedAxis contiguous = *along;
+    axes.erase(along);
+    return prepare_transposition<Element>(axes, contiguous, inner);
+  }
+  if (inner.to == 1 && inner.from == 1 && length <= 512) {
+    return for_each_part<Element>(axes, length, [=](const Element* from, Element* to) {
+      copy_bytes(from, length * sizeof(Element), to);
+    });
   }
   if (inner.to == 1 && inner.from == 1) {
     return for_each_part<Element>(
         axes, length, [=](const Element* from, Element* to) { std::copy_n(from, length, to); });
   }
-  if (inner.to == 1 && inner.from > 1) return prepare_gathering<Element>(axes, inner);
+  if constexpr (!kIsHalf<Element>) {
+    if (inner.to == 1 && inner.from > 1) return prepare_gathering<Element>(axes, inner);
+  }
   return for_each_part<Element>(axes, length, [=](const Element* from, Element* to) {
     for (size_t i = 0; i < length; ++i) to[i * inner.to] = from[i * inner.from];
   });
 }
 
 template Copy<float> prepare_copy(StridedAxes);
+template Copy<Half> prepare_copy(StridedAxes);
 template Copy<uint8_t> prepare_copy(StridedAxes);
 
 template <class Element>
@@ -133,6 +142,8 @@ void take(const Context& context, const Element* x, size_t outer, size_t length,
 
 template void take(const Context&, const float*, size_t, size_t, size_t, const int32_t*, size_t,
                    float*);
+template void take(const Context&, const Half*, size_t, size_t, size_t, const int32_t*, size_t,
+                   Half*);
 template void take(const Context&, const uint8_t*, size_t, size_t, size_t, const int32_t*, size_t,
                    uint8_t*);
 

@@ -93,14 +93,14 @@ void extreme_of_columns(Rows<const float> x, size_t length, size_t width, float 
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+}  // namespace
+
 float reduce_row(Reduction kind, const float* x, size_t length) {
   if (kind == Reduction::kMaximum) return extreme_of_row<maximum>(x, length, -kInfinity);
   if (kind == Reduction::kMinimum) return extreme_of_row<minimum>(x, length, kInfinity);
   const double total = sum_of_row(x, length);
   return float(kind == Reduction::kMean ? total / double(length) : total);
 }
-
-}  // namespace
 
 void reduce_columns(Reduction kind, Rows<const float> x, size_t length, size_t width, float* out) {
   if (kind == Reduction::kMaximum) {

@@ -12,6 +12,8 @@ enum class Reduction { kSum, kMean, kMaximum, kMinimum };
 
 inline constexpr size_t kMostReducedColumns = 256;
 
+float reduce_row(Reduction kind, const float* x, size_t length);
+
 // Each of up to kMostReducedColumns columns, down `length` rows.
 void reduce_columns(Reduction kind, Rows<const float> x, size_t length, size_t width, float* out);
 

@@ -29,9 +29,23 @@ void transpose_ragged(Rows<const float> from, size_t rows, size_t columns, Rows<
   }
 }
 
+// Two rows into pairs. The last vector overlaps the one before it.
+void interleave(Rows<const float> from, size_t count, float* to) {
+  I32 is_odd{};
+  NEONRPC_UNROLL
+  for (size_t lane = 1; lane < kLanes; lane += 2) is_odd[lane] = -1;
+  for (size_t next = 0; next < count; next += kLanes) {
+    const size_t i = std::min(next, count - kLanes);
+    const F32 first = load(from[0] + i), second = load(from[1] + i);
+    store(to + 2 * i, select(is_odd, twice_low(second), twice_low(first)));
+    store(to + 2 * i + kLanes, select(is_odd, twice_high(second), twice_high(first)));
+  }
+}
+
 }  // namespace
 
 void transpose(Rows<const float> from, size_t rows, size_t columns, Rows<float> to) {
+  if (rows == 2 && to.stride == 2 && columns >= kLanes) return interleave(from, columns, to.data);
   if (rows < kLanes || columns < kLanes) {
     for (size_t row = 0; row < rows; row += kLanes) {
       for (size_t column = 0; column < columns; column += kLanes) {

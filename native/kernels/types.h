@@ -7,6 +7,8 @@
 
 namespace neonrpc {
 
+using Half = uint16_t;  // the bits of a float16
+
 enum class Type { kFloat32, kFloat16, kInt8, kUint8, kInt32, kInt64, kBool };
 
 constexpr size_t size_of(Type type) {

@@ -30,7 +30,7 @@ struct Sweep {
   }
 };
 
-// Images with any strides, in floats. Unless a kernel says otherwise, `channel` must be 1.
+// Images with any strides, in elements. Unless a kernel says otherwise, `channel` must be 1.
 struct ImageStrides {
   size_t image, channel, row, pixel;
 };
@@ -42,6 +42,13 @@ struct Windows {
 
   size_t pixels() const { return batch * down.out * across.out; }
   size_t taps() const { return down.taps * across.taps; }
+
+  // About so many pixels, but whole rows or an even part of one, and no more than there are.
+  size_t in_whole_rows(size_t count) const {
+    if (count < across.out * 2 / 3) return even_part(across.out, count);
+    const size_t rows = std::max<size_t>((count + across.out / 2) / across.out, 1);
+    return even_part(batch * down.out, rows) * across.out;
+  }
 
   // Calls visit(image, y, x, length, done) on the runs, within rows, of `count` output pixels.
   template <class Visit>

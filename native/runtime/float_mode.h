@@ -1,6 +1,7 @@
 // Some libraries leave a thread flushing subnormals to zero, which would change results.
 #pragma once
 
+#include <cfenv>
 #include <cstdint>
 
 #if defined(__x86_64__)
@@ -41,5 +42,13 @@ class StandardFloatMode {
 
   uint64_t before_;
 };
+
+// Whether any arithmetic has overflowed since the last call, on this thread or in a job of its own.
+inline bool take_overflow() {
+  if (!std::fetestexcept(FE_OVERFLOW)) return false;
+  std::feclearexcept(FE_OVERFLOW);
+  return true;
+}
+inline void note_overflow() { std::feraiseexcept(FE_OVERFLOW); }
 
 }  // namespace neonrpc

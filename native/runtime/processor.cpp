@@ -19,4 +19,15 @@ bool has_dot_product() {
 #endif
 }
 
+bool has_half_arithmetic() {
+#if defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+  return true;
+#elif defined(__aarch64__) && defined(__linux__)
+  static const bool has = getauxval(AT_HWCAP) & HWCAP_ASIMDHP;
+  return has;
+#else
+  return false;
+#endif
+}
+
 }  // namespace neonrpc

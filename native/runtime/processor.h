@@ -16,5 +16,7 @@ inline Processor processor;
 
 // Of bytes: ARMv8.2's, or AVX-512's VNNI.
 bool has_dot_product();
+// ARMv8.2's arithmetic on float16.
+bool has_half_arithmetic();
 
 }  // namespace neonrpc

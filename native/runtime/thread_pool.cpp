@@ -40,7 +40,7 @@ struct Job {
   RunTask run;
   const void* closure;
   std::atomic<size_t> taken{0}, front{0}, back{0}, workers{1};
-  std::atomic<bool> failed{false};
+  std::atomic<bool> failed{false}, overflowed{false};
   std::exception_ptr error{};
 
   // The caller works from the front and helpers from the back, so that from one job to the next a
@@ -57,6 +57,7 @@ struct Job {
       if (!failed.exchange(true)) error = std::current_exception();
     }
     inside_task = false;
+    if (!from_front && take_overflow()) overflowed = true;
   }
 };
 
@@ -100,7 +101,9 @@ class Pool {
   }
 
   void help() {
-    const StandardFloatMode mode;  // a thread starts with the mode of the one that made it
+    const StandardFloatMode
+        mode;  // a thread starts with the mode and flags of the one that made it
+    take_overflow();
     const auto wanted = [&] { return vacancies_ > 0; };
     for (;;) {
       spin_until(wanted);
@@ -145,6 +148,7 @@ void run_on_pool(const Context& context, size_t threads, size_t tasks, RunTask r
                  const void* closure) {
   Job job{context, tasks, run, closure};
   pool().run(job, std::min(threads, tasks) - 1);
+  if (job.overflowed) note_overflow();
   if (job.error) std::rethrow_exception(job.error);
 }
 

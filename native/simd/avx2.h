@@ -14,6 +14,7 @@ using I32 = int32_t __attribute__((vector_size(32)));
 using U32 = uint32_t __attribute__((vector_size(32)));
 using I16 = int16_t __attribute__((vector_size(32)));
 using U8 = uint8_t __attribute__((vector_size(32)));
+using Levels = int8_t __attribute__((vector_size(16)));
 
 // 12 accumulators, 2 weights and a factor use 15 of the 16 registers.
 inline constexpr int kTileRows = 6, kTilePanels = 1, kNarrowTileRows = 6;
@@ -84,9 +85,26 @@ inline I32 dot_quads(U8 w, U8 x) {
   return I32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
+inline I32 dot_pairs(I16 a, I16 b) { return I32(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
+inline I16 load_widened(const int8_t* from) {
+  return I16(_mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+inline I16 load_shorts(const int16_t* from) {
+  return I16(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+inline void widen(Levels levels, I32 (&to)[2]) {
+  to[0] = I32(_mm256_cvtepi8_epi32(__m128i(levels)));
+  to[1] = I32(_mm256_cvtepi8_epi32(_mm_srli_si128(__m128i(levels), 8)));
+}
+
 // Packing works within each half of a register; the permutation restores the order.
 inline I16 narrow(I32 low, I32 high) {
   return I16(_mm256_permute4x64_epi64(_mm256_packs_epi32(__m256i(low), __m256i(high)), 0xd8));
+}
+inline Levels saturate(const I32 (&whole)[2]) {
+  const __m256i shorts = __m256i(narrow(whole[0], whole[1]));
+  return Levels(
+      _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1)));
 }
 template <int kShift>
 U8 narrow_rounding(I16 low, I16 high) {

@@ -21,6 +21,7 @@ using I32 = int32_t __attribute__((vector_size(64)));
 using U32 = uint32_t __attribute__((vector_size(64)));
 using I16 = int16_t __attribute__((vector_size(64)));
 using U8 = uint8_t __attribute__((vector_size(64)));
+using Levels = int8_t __attribute__((vector_size(16)));
 
 // 24 accumulators, 4 weights and a factor use 29 of the 32 registers.
 inline constexpr int kTileRows = 6, kTilePanels = 4;
@@ -84,6 +85,20 @@ inline I32 dot_quads(U8 w, U8 x) {
       _mm512_mask_sub_epi8(__m512i(w), _mm512_movepi8_mask(__m512i(x)), __m512i{}, __m512i(w));
   const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(x)), signs);
   return I32(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
+inline I32 dot_pairs(I16 a, I16 b) { return I32(_mm512_madd_epi16(__m512i(a), __m512i(b))); }
+inline I16 load_widened(const int8_t* from) {
+  return I16(_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+}
+inline I16 load_shorts(const int16_t* from) {
+  return I16(_mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+}
+inline void widen(Levels levels, I32 (&to)[1]) {
+  to[0] = I32(_mm512_cvtepi8_epi32(__m128i(levels)));
+}
+inline Levels saturate(const I32 (&whole)[1]) {
+  return Levels(_mm512_cvtsepi32_epi8(__m512i(whole[0])));
 }
 
 // Packing works within each quarter of a register; this restores the order.

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#define NEONRPC_IS_NEON 1
+
 namespace neonrpc::neon {
 
 using F32 = float32x4_t;
@@ -14,6 +16,7 @@ using I32 = int32x4_t;
 using U32 = uint32x4_t;
 using I16 = int16x8_t;
 using U8 = uint8x16_t;
+using Levels = int8x16_t;
 
 // 20 accumulators, 5 rows of factors and 4 weights use 29 of the 32 registers.
 inline constexpr int kTileRows = 5, kTilePanels = 1, kNarrowTileRows = 5;
@@ -21,9 +24,22 @@ inline constexpr int kTileRows = 5, kTilePanels = 1, kNarrowTileRows = 5;
 inline F32 splat(float x) { return vdupq_n_f32(x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 inline F64 fma(F64 a, F64 b, F64 c) { return vfmaq_f64(c, a, b); }
+// A 1 that an FMA may overwrite; see horner_twice.
+inline F32 one_beside(F32 x) {
+  static constexpr F32 kOne = {1, 1, 1, 1};
+  F32 one;
+  asm("ldr %q0, [%1]" : "=w"(one) : "r"(&kOne), "w"(x));
+  return one;
+}
 inline F32 abs(F32 x) { return vabsq_f32(x); }
 inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
 inline F32 floor(F32 x) { return vrndmq_f32(x); }
+// An A72 divides slowly. The estimate has 8 bits, a cubic step 24, and the last step rounds.
+inline F32 over_normal(F32 power, F32 x) {
+  const F32 rough = vrecpeq_f32(x), error = vfmsq_f32(one_beside(rough), x, rough);
+  const F32 close = fma(rough, fma(error, error, error), rough);
+  return power * fma(close, vfmsq_f32(one_beside(close), x, close), close);
+}
 inline F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }
 inline F32 maximum(F32 a, F32 b) { return vmaxq_f32(a, b); }
 inline F32 larger(F32 a, F32 b) { return vmaxq_f32(a, b); }
@@ -117,14 +133,17 @@ class Lookup {
 
 // Hides a pointer's value. The compiler then steps it within the load, in place of computing each
 // address from a loop counter.
-inline void step(const float*& pointer, size_t floats) {
-  pointer += floats;
-  asm("" : "+r"(pointer));
+template <class Element>
+void step(const Element*& pointer, size_t count) {
+  const Element* next = pointer + count;  // a copy, since what assembly refers to stays in memory
+  asm("" : "+r"(next));
+  pointer = next;
 }
 
 // One load serves four steps of a product, since FMA can take its factor from a lane.
 using Factors = F32;
 inline Factors factors_at(const float* four) { return vld1q_f32(four); }
+inline Factors first_factor(const float* one) { return splat(*one); }
 inline Factors load_factors(const float*& four) {
   const Factors factors = vld1q_f32(four);
   step(four, 4);
@@ -217,3 +236,5 @@ template <const auto& kCoefficients, size_t kLower>
 }
 
 }  // namespace neonrpc::neon
+
+#include "simd/neon_halves.h"

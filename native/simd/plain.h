@@ -4,10 +4,13 @@
 #include <cstring>
 #include <utility>
 
+#define NEONRPC_IS_NEON 0
+
 namespace neonrpc::NEONRPC_ISA {
 
 using Factors = const float*;
 inline Factors factors_at(const float* four) { return four; }
+inline Factors first_factor(const float* one) { return one; }
 inline Factors load_factors(const float*& four) { return (four += 4) - 4; }
 template <int kIndex>
 F32 fma_factor(Factors factors, F32 b, F32 c) {
@@ -75,6 +78,8 @@ inline F32 load_pairs(const float* row, const uint32_t* places) {
   }
   return F32(pairs);
 }
+
+inline F32 over_normal(F32 power, F32 x) { return power / x; }
 
 inline F32 copy_sign(F32 x, F32 sign) { return F32(U32(x) | (U32(sign) & 0x80000000u)); }
 

@@ -15,6 +15,7 @@ using I32 = int32_t __attribute__((vector_size(16)));
 using U32 = uint32_t __attribute__((vector_size(16)));
 using I16 = int16_t __attribute__((vector_size(16)));
 using U8 = uint8_t __attribute__((vector_size(16)));
+using Levels = int8_t __attribute__((vector_size(16)));
 
 inline constexpr int kTileRows = 2, kTilePanels = 1, kNarrowTileRows = 2;
 
@@ -109,6 +110,23 @@ inline I32 dot_quads(U8 w, U8 x) {
     for (int i = 4 * lane; i < 4 * lane + 4; ++i) sum += int8_t(w[i]) * int8_t(x[i]);
     return sum;
   });
+}
+
+inline I32 dot_pairs(I16 a, I16 b) {
+  return from_lanes<I32>([&](int i) { return a[2 * i] * b[2 * i] + a[2 * i + 1] * b[2 * i + 1]; });
+}
+inline I16 load_widened(const int8_t* from) {
+  return from_lanes<I16>([&](int i) { return from[i]; });
+}
+inline I16 load_shorts(const int16_t* from) {
+  return I16{from[0], 0, from[1], 0, from[2], 0, from[3], 0};
+}
+inline void widen(Levels levels, I32 (&to)[4]) {
+  for (int v = 0; v < 4; ++v) to[v] = from_lanes<I32>([&](int i) { return levels[4 * v + i]; });
+}
+inline Levels saturate(const I32 (&whole)[4]) {
+  return from_lanes<Levels>(
+      [&](int i) { return int8_t(std::clamp<int>(whole[i / 4][i % 4], -128, 127)); });
 }
 
 inline F32 evens(F32 low, F32 high) { return F32{low[0], low[2], high[0], high[2]}; }

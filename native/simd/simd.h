@@ -7,6 +7,7 @@
 //   fma(a, b, c)           a*b + c, rounded once
 //   minimum, maximum       pass NaN on from either side, and put -0 below +0
 //   at_most, at_least      clamp to a nonzero constant, and pass NaN on
+//   over_normal(p, x)      p / x, for a power of two and a quotient that is a normal number
 //   rectify                maximum(x, +0)
 //   round_to_int           to nearest, ties to even; only for values that fit
 //   widen_low, widen_high  the first and the second half of the lanes, at twice the width
@@ -23,6 +24,7 @@
 //   greater, any_above     the unsigned maximum, and whether any lane is above a limit
 //   load_factors           four floats, for fma_factor<i>: factors[i]*b + c; steps the pointer
 //   factors_at             the same, with no step
+//   first_factor           the same, of one float, for fma_factor<0>
 //   load_vectors           consecutive vectors; steps the pointer
 //   horner_twice<c, i>     (sum*x + c[i + 1])*x + c[i]
 //   copy_sign              onto a number that is not negative
@@ -33,15 +35,23 @@
 // factors, and two vectors that each hold four weights for every lane. Each factor counts kOffset
 // more. kRows such sums of a panel fit in the registers. FastestByteDots is the same where
 // `has_dot_product()`.
+//
+// A kernel that takes a Real serves float, and on NEON also Half.
 #pragma once
 
 #include <cstring>
 #include <type_traits>
 
+#include "kernels/types.h"
 #include NEONRPC_ISA_HEADER
 
 // For loops over arrays that must end up in registers, and the functions that hold them.
-#define NEONRPC_UNROLL _Pragma("GCC unroll 16")
+// Unrolling is most of the time that a build takes, and no use to one that is not for speed.
+#if defined(__SANITIZE_ADDRESS__) || !(NEONRPC_IS_NEON || defined(__AVX2__))
+#define NEONRPC_UNROLL
+#else
+#define NEONRPC_UNROLL _Pragma("GCC unroll 32")
+#endif
 #define NEONRPC_INLINE [[gnu::always_inline]] inline
 
 namespace neonrpc::NEONRPC_ISA {
@@ -61,10 +71,36 @@ NEONRPC_INLINE void store(Element* to, Vector value) {
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
+template <class Real>
+using Vector = decltype(load(static_cast<const Real*>(nullptr)));
+template <class Real>
+inline constexpr size_t kLanesOf = kBytes / sizeof(Real);
+template <class Real>
+inline constexpr bool kIsHalf = std::is_same_v<Real, Half>;
+
+// Calls body(real), for the type.
+template <class Body>
+auto with_real([[maybe_unused]] Type type, Body body) {
+#if NEONRPC_IS_NEON
+  if (type == Type::kFloat16) return body(Half());
+#endif
+  return body(float());
+}
+
+// The second argument gives the type.
+NEONRPC_INLINE F32 splat(float x, F32) { return splat(x); }
+
 // Hides where a pointer came from, so that accesses near it share one register and no index.
 template <class Element>
 NEONRPC_INLINE Element* pinned(Element* pointer) {
   asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// What is read through this is loaded anew. A copy from a register would take a vector pipe.
+template <class Element>
+NEONRPC_INLINE const Element* afresh(const Element* pointer) {
+  asm volatile("" : "+r"(pointer) : "m"(*pointer));
   return pointer;
 }
 
@@ -82,17 +118,59 @@ void store_first(Element* to, Vector value, size_t count) {
 }
 
 // A whole vector, or with kPartial only the first `count` lanes.
-template <bool kPartial>
-NEONRPC_INLINE F32 load_lanes(const float* from, size_t count) {
+template <bool kPartial, class Real>
+NEONRPC_INLINE Vector<Real> load_lanes(const Real* from, size_t count) {
   return kPartial ? load_first(from, count) : load(from);
 }
 
-template <bool kPartial>
-NEONRPC_INLINE void store_lanes(float* to, F32 value, size_t count) {
+template <bool kPartial, class Real>
+NEONRPC_INLINE void store_lanes(Real* to, Vector<Real> value, size_t count) {
   kPartial ? store_first(to, value, count) : store(to, value);
 }
 
+// Calls move(offset, part) with parts that cover `count` bytes. The last overlaps the one before.
+template <class Move>
+NEONRPC_INLINE void cover_bytes(size_t count, Move move) {
+  const auto by = [&](auto part) __attribute__((always_inline)) {
+    move(0, part), move(count - sizeof part, part);
+  };
+  if (count >= kBytes) {
+    for (size_t i = 0; i + kBytes < count; i += kBytes) move(i, U8());
+    return move(count - kBytes, U8());
+  }
+  if (kBytes > 32 && count >= 32) move(16, Levels()), move(count - 32, Levels());
+  if (count >= 16) return by(Levels());
+  if (count >= 8) return by(uint64_t());
+  if (count >= 4) return by(uint32_t());
+  if (count >= 2) return by(uint16_t());
+  if (count == 1) move(0, uint8_t());
+}
+
 // For runs too short to be worth a call to the C library. They must not overlap.
+NEONRPC_INLINE void copy_bytes(const void* from, size_t count, void* to) {
+  cover_bytes(count, [=](size_t i, auto part) {
+    store(static_cast<char*>(to) + i, load<decltype(part)>(static_cast<const char*>(from) + i));
+  });
+}
+
+NEONRPC_INLINE void fill_bytes(int8_t value, size_t count, void* to) {
+  const U8 all = U8{} + uint8_t(value);
+  cover_bytes(count, [=](size_t i, auto part) {
+    store(static_cast<char*>(to) + i, load<decltype(part)>(&all));
+  });
+}
+
+NEONRPC_INLINE void copy_floats(const Half* from, size_t count, Half* to) {
+  copy_bytes(from, count * sizeof(Half), to);
+}
+
+NEONRPC_INLINE void fill_floats(Half value, size_t count, Half* to) {
+  const I16 all = I16{} + int16_t(value);
+  if (count < kLanesOf<Half>) return store_first(to, all, count);
+  for (size_t i = 0; i + kLanesOf<Half> < count; i += kLanesOf<Half>) store(to + i, all);
+  store(to + count - kLanesOf<Half>, all);
+}
+
 NEONRPC_INLINE void copy_floats(const float* from, size_t count, float* to) {
   if (count < kLanes) return store_first(to, load_first(from, count), count);
   for (size_t i = 0; i + kLanes < count; i += kLanes) store(to + i, load(from + i));
@@ -111,33 +189,59 @@ NEONRPC_INLINE void fill_floats(float value, size_t count, float* to) {
   store(to + count - kLanes, splat(value));
 }
 
-// A ceiling of 0 leaves the sums as they are. Any other rectifies them, and caps them there.
-template <size_t kRows, size_t kColumns>
-NEONRPC_INLINE void rectify_all(F32 (&sums)[kRows][kColumns], float ceiling) {
-  const auto each = [&](auto change) __attribute__((always_inline)) {
-    _Pragma("GCC unroll 32") for (size_t i = 0; i < kRows * kColumns; ++i) {
-      sums[i / kColumns][i % kColumns] = change(sums[i / kColumns][i % kColumns]);
-    }
-  };
-  if (!(ceiling > 0)) return;
-  each([](F32 sum) { return rectify(sum); });
-  if (ceiling < __builtin_inff()) each([=](F32 sum) { return at_most(sum, ceiling); });
-}
+// A ceiling of 0 leaves sums as they are. Any other rectifies them, and caps them there.
+template <class Real>
+class Rectifier {
+ public:
+  Rectifier(float ceiling = 0)
+      : ceiling_(bound(ceiling, Vector<Real>())),
+        rectifies_(ceiling > 0),
+        caps_(ceiling < __builtin_inff()) {}
+
+  template <size_t kRows, size_t kColumns>
+  NEONRPC_INLINE void operator()(Vector<Real> (&sums)[kRows][kColumns]) const {
+    const auto each = [&](auto change) __attribute__((always_inline)) {
+      NEONRPC_UNROLL
+for (size_t i = 0; i < kRows * kColumns; ++i) {
+        sums[i / kColumns][i % kColumns] = change(sums[i / kColumns][i % kColumns]);
+      }
+    };
+    if (!rectifies_) return;
+    each([](Vector<Real> sum) { return rectify(sum); });
+    if (caps_) each([ceiling = ceiling_](Vector<Real> sum) { return at_most(sum, ceiling); });
+  }
+
+ private:
+  static float bound(float x, F32) { return x; }
+  template <class Other>
+  static Other bound(float x, Other like) {
+    return splat(x, like);
+  }
+
+  decltype(bound(0, Vector<Real>())) ceiling_;
+  bool rectifies_, caps_;
+};
 
 // out[i] = function(in[i]...), for a function of vectors. `out` may be one of the inputs.
-template <class Function, class... Floats>
-NEONRPC_INLINE void map(size_t count, float* out, Function function, const Floats*... in) {
-  for (; count >= 4 * kLanes; count -= 4 * kLanes, out += 4 * kLanes, ((in += 4 * kLanes), ...)) {
-    F32 results[4];
+template <class Real, class Function, class... Reals>
+NEONRPC_INLINE void map(size_t count, Real* out, Function function, const Reals*... in) {
+  constexpr size_t kStep = kLanesOf<Real>;
+  for (; count >= 4 * kStep; count -= 4 * kStep, out += 4 * kStep, ((in += 4 * kStep), ...)) {
+    Vector<Real> results[4];
     NEONRPC_UNROLL
-    for (size_t i = 0; i < 4; ++i) results[i] = function(load(in + i * kLanes)...);
+    for (size_t i = 0; i < 4; ++i) results[i] = function(load(in + i * kStep)...);
     NEONRPC_UNROLL
-    for (size_t i = 0; i < 4; ++i) store(out + i * kLanes, results[i]);
+    for (size_t i = 0; i < 4; ++i) store(out + i * kStep, results[i]);
   }
-  for (; count >= kLanes; count -= kLanes, out += kLanes, ((in += kLanes), ...)) {
+  for (; count >= kStep; count -= kStep, out += kStep, ((in += kStep), ...)) {
     store(out, function(load(in)...));
   }
   if (count > 0) store_first(out, function(load_first(in, count)...), count);
+}
+
+template <class Real>
+void add_onto(Real* out, const Real* addend, size_t count) {
+  map(count, out, [](auto a, auto b) { return a + b; }, out, addend);
 }
 
 }  // namespace neonrpc::NEONRPC_ISA

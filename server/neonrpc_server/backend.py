@@ -36,7 +36,11 @@ else:
     native = _choose()
 __all__ = ["available", "cpu_features", "native", "processor"]
 cpu_features: tuple[str, ...] = {
-    "neon": ("neon", *["dotprod"] * native.has_dot_product()),
+    "neon": (
+        "neon",
+        *["dotprod"] * native.has_dot_product(),
+        *["fp16"] * native.has_half_arithmetic(),
+    ),
     "avx512": ("avx2", "fma", "f16c", "avx512", *["vnni"] * native.has_dot_product()),
     "avx2": ("avx2", "fma", "f16c"),
     "portable": (),

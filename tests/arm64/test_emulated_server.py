@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 
 import neonrpc
 from arrays import assert_close, assert_same_bits
+from graphs import layer
 from neonrpc._cli import demo, main
 from neonrpc._contract.functions import ARITY
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
 from onnx_models import SILERO_FLAGS, detector, silero_path
+from quantised_graphs import quantised_network
 from servers import Server
 from speech import vowels
 
@@ -115,8 +118,34 @@ def test_modules_load_on_boards_with_large_pages():
         assert set(re.findall(r"LOAD .* (0x\w+)$", headers, re.MULTILINE)) == {"0x10000"}
 
 
-def test_the_dot_product_is_used_where_the_core_has_it(board, core):
-    assert board.info().cpu_features == ("neon", "dotprod")[: 1 + (core == "cortex-a76")]
+def test_newer_instructions_are_used_where_the_core_has_them(board, core):
+    newer = ("dotprod", "fp16") if core == "cortex-a76" else ()
+    assert board.info().cpu_features == ("neon", *newer)
+
+
+def test_quantised_networks_and_sigmoid_give_the_hosts_bits(board, random):
+    x, here = random(1, 3, 36, 40), neonrpc.local()
+    for dtype in (np.int8, np.uint8):
+        network = layer(partial(quantised_network, random, dtype), x.shape)
+        assert_same_bits(board.load(network)(x), here.load(network)(x))
+    # NEON finds the quotient without dividing.
+    x = np.concatenate([random(50_000, scale=8), random.any_floats(10_000)])
+    assert_same_bits(board.sigmoid(x), here.sigmoid(x))
+
+
+def test_the_commands_name_the_node_that_overflows_float16(
+    emulated, core, random, tmp_path, capsys
+):
+    path, has_halves = tmp_path / "m.onnx", core == "cortex-a76"
+    path.write_bytes(detector(random).SerializeToString())
+    flags = ["check", emulated.address, str(path), "--arithmetic", "float16"]
+    assert main(flags) == 0
+    assert ("lacks" in capsys.readouterr().out) != has_halves
+    np.save(
+        tmp_path / "x.npy", np.full((1, 3, 48, 64), 6e4, np.float32) * np.sign(random(1, 3, 48, 64))
+    )
+    assert main([*flags, "--input", str(tmp_path / "x.npy")]) == has_halves
+    assert bool(re.search("node '.*overflowed float16", capsys.readouterr().out)) == has_halves
 
 
 @pytest.mark.parametrize("precision", ["float16", "int8"])

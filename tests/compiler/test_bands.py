@@ -11,8 +11,9 @@ from graphs import after, conv, kinds, layer, running
 from neonrpc._contract import operators
 from neonrpc_server.compiler.passes import cut_into_bands
 from neonrpc_server.compiler.target import Target
+from quantised_graphs import quantised_network
 
-SHAPE, CACHE = (1, 4, 64, 16), 16 << 10  # the image is as large as the cache
+SHAPE, CACHE = (1, 4, 64, 32), 16 << 10  # the image is as large as two such shares
 
 
 def two_convolutions(random, b, x):
@@ -23,15 +24,20 @@ def test_each_row_is_computed_once_and_the_image_between_never_exists_whole(rand
     graph = after(cut_into_bands, partial(two_convolutions, random), SHAPE, cache_bytes=CACHE)
     nodes = running(graph, "Conv")
     first, second = ([n for n in nodes if n.operator.rule.stride[0] == stride] for stride in (1, 2))
-    assert len(first) == len(second) == 6
+    assert len(second) == 4
     assert [sum(n.outputs[0].shape[2] for n in own) for own in (first, second)] == [64, 32]
-    assert nodes[:4] == [first[0], second[0], first[1], second[1]]
-    assert max(node.inputs[0].shape[2] for node in second) <= 15
-    assert [n.operator.rule.padding[::2] for n in second] == [(2, 0), *[(0, 0)] * 4, (0, 1)]
+    assert nodes.index(second[0]) < nodes.index(first[-2])
+    assert max(node.inputs[0].shape[2] for node in second) <= 19
+    assert [n.operator.rule.padding[::2] for n in second] == [(2, 0), (0, 0), (0, 0), (0, 1)]
+
+
+def test_threads_share_larger_bands(random):
+    write = partial(two_convolutions, random)
+    assert kinds(after(cut_into_bands, write, SHAPE, cache_bytes=CACHE, threads=4)) == ["Conv"] * 2
 
 
 @pytest.mark.parametrize(
-    ("shape", "cache"), [(SHAPE, 2 * CACHE), ((2, *SHAPE[1:]), CACHE), ((1, 4, 16, 64), CACHE)]
+    ("shape", "cache"), [(SHAPE, 2 * CACHE), ((2, *SHAPE[1:]), CACHE), ((1, 4, 16, 128), CACHE)]
 )
 def test_an_image_that_fits_a_batch_and_a_low_image_stay_whole(random, shape, cache):
     graph = after(cut_into_bands, partial(two_convolutions, random), shape, cache_bytes=cache)
@@ -45,11 +51,44 @@ def test_a_value_that_is_read_twice_ends_a_run(random):
     assert kinds(after(cut_into_bands, write, SHAPE, cache_bytes=CACHE)) == ["Conv", "Conv"]
 
 
-def test_winograds_tiles_are_not_cut(random):
-    def write(b, x):
-        return conv(b, conv(b, x, random(32, 32, 3, 3)), random(32, 32, 3, 3))
+def block_of_a_detector(random, b, x):
+    y = conv(b, x, random(32, 8, 1, 1))
+    half = b.slice(y, 1, range(16, 32))
+    inner = conv(b, conv(b, half, random(16, 16, 3, 3)), random(16, 16, 3, 3))
+    return conv(b, b.concat([y, b.apply("add", inner, half)], 1), random(8, 48, 1, 1))
 
-    assert kinds(after(cut_into_bands, write, (1, 32, 48, 48), cache_bytes=CACHE)) == ["Conv"] * 2
+
+def test_a_run_goes_through_tiles_shortcuts_and_concatenations(random):
+    write = partial(block_of_a_detector, random)
+    graph = after(cut_into_bands, write, (1, 8, 64, 64), cache_bytes=128 << 10)
+    assert any(node.operator.tile for node in running(graph, "Conv"))
+    assert all(node.outputs[0].shape[2] < 32 for node in running(graph)[:-1])
+
+
+def results_by_cache(monkeypatch, graph, x, cache):
+    """Whole, and in bands; and whether those differ in their steps."""
+    results, steps = [], []
+    for size in (1 << 30, cache):
+        monkeypatch.setattr("neonrpc_server.engine.model.Target", partial(Target, cache_bytes=size))
+        model = neonrpc.local(1).load(graph)
+        ((program, _),) = model._residents.only.model.programs.values()
+        results.append(model(x))
+        steps.append(len(program.origins))
+    return *results, steps[1] > steps[0]
+
+
+@pytest.mark.parametrize("height", [61, 62, 64, 65])
+def test_no_bit_of_tiles_or_of_levels_depends_on_the_bands(random, monkeypatch, height):
+    x = random(1, 8, height, 64)
+    x[0, 3, 40, 9] = np.inf
+    for write, cache in (
+        (partial(block_of_a_detector, random), 128 << 10),
+        (partial(quantised_network, random, np.int8), 4 << 10),
+    ):
+        x = x[:, :, : height - height % 4] if cache < 1 << 16 else x
+        whole, banded, is_cut = results_by_cache(monkeypatch, layer(write, x.shape), x, cache)
+        assert is_cut
+        assert_same_bits(banded, whole)
 
 
 def any_stages(random, b, x):
@@ -72,16 +111,10 @@ def any_stages(random, b, x):
 def test_no_bit_depends_on_the_bands(random, monkeypatch):
     banded = 0
     for _ in range(120):
-        x = random(1, 3, random.between(20, 90), 5)
-        graph, results = layer(partial(any_stages, random), x.shape), []
-        for cache in (1 << 30, random.pick(64, 400, 1500)):
-            monkeypatch.setattr(
-                "neonrpc_server.engine.model.Target", partial(Target, cache_bytes=cache)
-            )
-            model = neonrpc.local(1).load(graph)
-            ((program, _),) = model._residents.only.model.programs.values()
-            results.append((model(x), len(program.origins)))
-        assert_same_bits(results[1][0], results[0][0])
-        banded += results[1][1] > results[0][1]
-        assert np.isfinite(results[0][0]).all()
+        x = random(1, 3, random.between(20, 90), 40)
+        graph = layer(partial(any_stages, random), x.shape)
+        whole, cut, is_cut = results_by_cache(monkeypatch, graph, x, random.pick(500, 1000, 4000))
+        assert_same_bits(cut, whole)
+        assert np.isfinite(whole).all()
+        banded += is_cut
     assert banded > 90

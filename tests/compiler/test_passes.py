@@ -1,12 +1,24 @@
 """Each pass, by the graph that it gives."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import neonrpc
-from graphs import after, conv, kinds, matmul, of_chain, running, target
+from graphs import (
+    after,
+    attention,
+    conv,
+    gelu,
+    kinds,
+    layer_norm,
+    matmul,
+    of_chain,
+    running,
+    target,
+)
 from neonrpc._contract import operators
 from neonrpc._contract.operators import Activation
 from neonrpc_server.compiler.graph import Value
@@ -20,7 +32,7 @@ from neonrpc_server.compiler.passes import (
     fuse_separable,
     pack_weights,
     simplify,
-    widen_late,
+    widen_the_rest,
 )
 from neonrpc_server.compiler.passes.layouts import assign_layouts
 
@@ -216,6 +228,40 @@ def test_elementwise_nodes_become_one_formula():
     assert (node.operator.terms, node.inputs) == ((None, exp, None, None, mul, sub), (x, y, x))
 
 
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(gelu, "gelu"), (lambda b, y: b.apply("mul", b.apply("sigmoid", y), y), "silu")],
+)
+def test_a_written_out_activation_becomes_an_epilogue(random, function, name):
+    (node,) = running(
+        after(fuse_formulas, lambda b, x: function(b, matmul(b, x, random(4, 4))), (2, 4))
+    )
+    assert node.operator.activation.kind == name
+
+
+def test_a_near_miss_is_not_taken_for_gelu():
+    def write(b, x):
+        erf = b.emit(operators.Activation("erf"), b.apply("div", x, -(2**0.5)))
+        return b.apply("mul", b.apply("mul", x, b.apply("add", erf, 1.0)), 0.5)
+
+    assert "gelu" not in str(after(fuse_formulas, write, (4,)))
+
+
+@pytest.mark.parametrize("centres", [True, False])
+def test_a_layer_norm_is_one_node(random, centres):
+    write = partial(layer_norm, centres, [random(16), random(16)])
+    (node,) = running(after(fuse_formulas, write, (3, 16)))
+    assert node.operator.centres == centres
+    assert all(node.inputs)
+
+
+@pytest.mark.parametrize(("queries", "last"), [(8, "Attention"), (1, "Product")])
+def test_attention_is_one_node_for_several_queries(queries, last):
+    graph = after(fuse_formulas, attention, (2, queries, 4), (2, 9, 4), (2, 9, 5), (9,))
+    assert kinds(graph)[-1] == last
+    assert ("Softmax" in kinds(graph)) == (last == "Product")
+
+
 def test_fusion_crosses_the_layers_of_a_chain(random):
     chain = neonrpc.Sequential(
         neonrpc.Conv2d(random(8, 1, 3, 3), groups=8),
@@ -265,7 +311,7 @@ def quantised_convolution(b, x):
 
 
 def test_large_quantised_weights_are_widened_a_part_at_a_time():
-    graph = after(widen_late, quantised_convolution, (1, 256, 4, 4))
+    graph = after(widen_the_rest, quantised_convolution, (1, 256, 4, 4))
     order = [type(node.operator).__name__ for node in graph.nodes]
     assert [kind for kind in order if kind in ("Widen", "Conv")] == ["Widen", "Conv"] * 3
     widened = [node.outputs[0].shape[0] for node in graph.nodes if node.operator == Widen()]

@@ -122,7 +122,7 @@ def test_widening_late_changes_no_bit(random, monkeypatch):
         graph, x = layer(write, (8,)), random(8, scale=9)
         on, program = outcome(graph, "float32", x)
         with monkeypatch.context() as patch:
-            without(patch, "widen_late")
+            without(patch, "dequantise_late")
             off, plain_program = outcome(graph, "float32", x)
         rewritten += program != plain_program
         np.testing.assert_array_equal(on, off)

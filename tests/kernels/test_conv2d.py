@@ -114,3 +114,20 @@ def test_an_infinite_weight_spoils_just_its_own_channel(device, random, algorith
     weight[5, 7, 1, 1] = np.inf
     got = device.load(neonrpc.Conv2d(weight, padding=1, algorithm=algorithm))(x)
     assert_close(got, reference.conv2d(x, weight, 0, (1, 1), 1), 3e-4)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("tile", [2, 4])
+def test_every_overhang_of_the_tiles(random, monkeypatch, tile, stride):
+    monkeypatch.setattr(
+        "neonrpc_server.compiler.passes.algorithms._quickest_tile", lambda node: tile
+    )
+    for side in range(3, 12):
+        shape = (random.pick(1, 2), random.pick(8, 16, 21), side, random.between(3, 19))
+        outputs, padding = (
+            random.pick(5, 16, 35),
+            [[random.between(0, 2) for _ in "ab"] for _ in "ab"],
+        )
+        check(
+            neonrpc.local(3), random, "auto", shape, outputs, stride=(stride,) * 2, padding=padding
+        )

@@ -169,7 +169,6 @@ class RandomTypedGraph(RandomGraph):
 
     def _quantize(self, x: Operand) -> Operand:
         w, x = self._writer, self._as(x, FLOAT32)
-        x = w.where(w.exact("equal", x, x), x, 0)  # a NaN has no level
         zero = self._like(x, self._pick(*BYTES))
         return w.emit(operators.Quantize(), x, self._scale(x), zero)
 

@@ -72,8 +72,8 @@ def _largest_nearby(x: Array, axes: Iterable[int], distance: int) -> Array:
 
 def _may_be_winograd(node: Any, weight: Array) -> bool:
     rules = attributes_of(node)
-    steps = {*rules.get("strides", ()), *rules.get("dilations", ()), rules.get("group", 1)}
-    return weight.shape[2:] == (3, 3) and steps <= {1}
+    is_plain = {*rules.get("dilations", ()), rules.get("group", 1)} == {1}
+    return is_plain and weight.shape[2:] == (3, 3) and set(rules.get("strides", [1])) in ({1}, {2})
 
 
 def _count_terms(node: Any, inputs: Sequence[Any], y: Array) -> float:

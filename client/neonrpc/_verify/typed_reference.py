@@ -77,4 +77,5 @@ def suppress(most: int, inputs: Sequence[Array]) -> Array:
 
 def quantize(x: Array, scale: Array, zero: Array) -> Array:
     """The quotient is a float32, which decides what is a tie."""
-    return cast(np.rint(x.astype(FLOAT32) / scale.astype(FLOAT32)) + zero, zero.dtype)
+    levels = np.rint(x.astype(FLOAT32) / scale.astype(FLOAT32)) + zero
+    return cast(np.where(np.isnan(levels), -np.inf, levels), zero.dtype)

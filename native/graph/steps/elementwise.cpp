@@ -4,17 +4,17 @@
 
 namespace neonrpc {
 
-SharedStep formula_step(const Shape& shape, const std::vector<Shape>& strides,
+SharedStep formula_step(Type type, const Shape& shape, const std::vector<Shape>& strides,
                         std::vector<Instruction> instructions) {
-  const Formula formula(shape, strides, std::move(instructions));
+  const Formula formula(type, shape, strides, std::move(instructions));
   std::vector<Extent> extents;
-  for (const Shape& own : strides) extents.push_back(floats(span_of(shape, own)));
-  extents.push_back(floats(count_of(shape)));
+  for (const Shape& own : strides) extents.push_back(elements(type, span_of(shape, own)));
+  extents.push_back(elements(type, count_of(shape)));
   const auto run = [formula, out = strides.size()](const Context& context, Operands at,
                                                    Scratch scratch) {
     formula.run(context, at.addresses, at[out], scratch);
   };
-  return share({extents, formula.work(), formula.scratch_size(), run});
+  return share(type, {extents, formula.work(), formula.scratch_size(), run});
 }
 
 SharedStep add_bias_step(size_t rows, size_t width, size_t start, size_t end) {

@@ -31,7 +31,7 @@ SharedStep resize_pixels(const Resize& resize, Type type) {
   };
   const size_t in = resize.planes * resize.vertical.in * resize.in_row();
   const size_t out = resize.planes * resize.vertical.out * resize.out_row();
-  return share({{elements(type, in), elements(type, out)},
+  return share({{{type, in * sizeof(Pixel)}, {type, out * sizeof(Pixel)}},
                 4.0 * (in + out) + resize.table_bytes(),
                 {0, capped(resize.scratch_bytes())},
                 run,
@@ -40,8 +40,11 @@ SharedStep resize_pixels(const Resize& resize, Type type) {
 
 }  // namespace
 
-SharedStep resize_step(const Resize& resize, Type type) {
-  require(type == Type::kUint8 || type == Type::kFloat32, "no resizing for this type");
+SharedStep resize_step(Resize resize, Type type) {
+  if (type != Type::kUint8 && type != Type::kFloat32) {
+    require(resize.rules.filter == Filter::kNearest, "no resizing for this type");
+    resize.channels *= size_of(type);  // it moves their bytes
+  }
   require(resize.planes > 0 && resize.channels > 0, "the images are empty");
   require(std::abs(resize.rules.cubic_coefficient) <= 16, "the cubic coefficient is out of range");
   for (const Axis& axis : {resize.vertical, resize.horizontal}) {
@@ -51,8 +54,8 @@ SharedStep resize_step(const Resize& resize, Type type) {
             "the scale is out of range");
   }
   require(std::max(resize.in_row(), resize.out_row()) < size_t(1) << 31, "a row is too long");
-  return type == Type::kUint8 ? resize_pixels<uint8_t>(resize, type)
-                              : resize_pixels<float>(resize, type);
+  return type == Type::kFloat32 ? resize_pixels<float>(resize, type)
+                                : resize_pixels<uint8_t>(resize, type);
 }
 
 }  // namespace neonrpc

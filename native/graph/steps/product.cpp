@@ -36,6 +36,37 @@ SharedStep pack_narrowed(const Shape& shape, const Shape& strides, const Matrix&
                 run});
 }
 
+template <class Real>
+SharedStep product_of(Type type, const Shape& shape, const Shape& strides, const Matrix& form,
+                      Activation activation) {
+  const size_t count = shape[0], rows = shape[1], columns = form.columns;
+  const size_t matrix_stride = strides[0], row_stride = strides[1], results = rows * columns;
+  const double work = double(count) * std::max<size_t>(rows, 4) * (form.depth + 4) * columns;
+  const auto run = [=, backwards = Alternator()](const Context& context, Operands at, Scratch) {
+    Matrix weights = form;
+    weights.data = at[1];
+    const Rows<const Real> residual{at.as<Real>(3), columns};
+    const size_t threads = count == 1 ? 1 : threads_for(context, work);
+    parallel_for(context, count >= threads ? threads : 1, count, [&](size_t i) {
+      multiply(context,
+               ProductOf<Real>{rows,
+                               {at.as<Real>(0) + i * matrix_stride, row_stride},
+                               {at.as<Real>(2), 0},
+                               {at.as<Real>(4) + i * results, columns},
+                               activation,
+                               backwards(),
+                               residual.from(i * rows, 0)},
+               weights[i]);
+    });
+  };
+  const Extent out = elements(type, count * results);
+  return share(type, {{elements(type, span_of(shape, strides)), matrices(form, count),
+                       optional_elements(type, columns), optional(out), out},
+                      work,
+                      {},
+                      run});
+}
+
 }  // namespace
 
 SharedStep pack_step(const Shape& shape, const Shape& strides, Precision precision) {
@@ -44,36 +75,15 @@ SharedStep pack_step(const Shape& shape, const Shape& strides, Precision precisi
   return (precision == Precision::kFloat32 ? pack_floats : pack_narrowed)(shape, strides, matrix);
 }
 
-SharedStep product_step(const Shape& shape, const Shape& strides, size_t columns, bool packed,
-                        Precision precision, Activation activation) {
-  const size_t count = shape.at(0), rows = shape.at(1), depth = shape.at(2);
+SharedStep product_step(Type type, const Shape& shape, const Shape& strides, size_t columns,
+                        bool packed, Precision precision, Activation activation) {
   require(strides.at(2) == 1, "the rows are not contiguous");
-  require(precision == Precision::kFloat32 || (packed && depth > 0), "no such matrix");
-  const size_t matrix_stride = strides[0], row_stride = strides[1], results = rows * columns;
-  const double work = double(count) * std::max<size_t>(rows, 4) * (depth + 4) * columns;
-  const auto run = [=, backwards = Alternator()](const Context& context, Operands at, Scratch) {
-    const Matrix weights{at[1], depth, columns, packed, precision};
-    const Rows<const float> residual{at[3], columns};
-    const size_t threads = count == 1 ? 1 : threads_for(context, work);
-    parallel_for(context, count >= threads ? threads : 1, count, [&](size_t i) {
-      multiply(context,
-               {rows,
-                {at[0] + i * matrix_stride, row_stride},
-                {at[2], 0},
-                {at[4] + i * results, columns},
-                activation,
-                backwards(),
-                residual.from(i * rows, 0)},
-               weights[i]);
-    });
-  };
-  return share(
-      {{floats(span_of(shape, strides)),
-        matrices({nullptr, depth, columns, packed, precision}, count), optional_floats(columns),
-        optional_floats(count * results), floats(count * results)},
-       work,
-       {},
-       run});
+  const Matrix form{nullptr, shape.at(2), columns, packed, precision};
+  require(precision == Precision::kFloat32 || (packed && form.depth > 0), "no such matrix");
+  if (type == Type::kFloat32) return product_of<float>(type, shape, strides, form, activation);
+  require(precision == Precision::kFloat16 && activation.takes_halves(),
+          "the product needs float32");
+  return product_of<Half>(type, shape, strides, form, activation);
 }
 
 }  // namespace neonrpc

@@ -5,11 +5,12 @@
 namespace neonrpc {
 namespace {
 
-// Elements move as floats or as bytes. One of 8 or of 2 bytes is a pair of those.
+// Elements move as floats, halves or bytes. One of 8 bytes is a pair of floats.
 template <class Body>
 SharedStep with_parts(Type type, Body body) {
   const size_t bytes = size_of(type);
-  return bytes >= 4 ? body(float(), bytes / 4) : body(uint8_t(), bytes);
+  if (bytes >= 4) return body(float(), bytes / 4);
+  return bytes == 2 ? body(Half(), 1) : body(uint8_t(), 1);
 }
 
 }  // namespace

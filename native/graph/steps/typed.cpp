@@ -48,6 +48,10 @@ SharedStep cast_step(Type from, Type to, const Shape& shape, const std::vector<S
   return broadcast_step(find_cast(from, to), shape, strides, {from}, to);
 }
 
+SharedStep narrow_step(const Shape& shape, const std::vector<Shape>& strides) {
+  return share(Type::kFloat16, *cast_step(Type::kFloat32, Type::kFloat16, shape, strides));
+}
+
 SharedStep exact_step(std::string_view function, Type type, const Shape& shape,
                       const std::vector<Shape>& strides) {
   const bool compares = function == "equal" || function == "less" || function == "less_equal";

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/conv2d/planes.h"
+#include "kernels/conv2d/unfold.h"
 #include "runtime/thread_pool.h"
 #include "simd/simd.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 using namespace simd;
 
-constexpr size_t kLongPatch = 1 << 16;  // floats; a call may have to stop between two such
+constexpr size_t kLongPatch = 1 << 16;  // elements; a call may have to stop between two such
 
 // Whether x is already a matrix with a row for each output pixel.
 bool reads_in_place(const Windows& windows) {
@@ -25,51 +26,18 @@ bool reads_in_place(const Windows& windows) {
 
 // Every block reads all the weights, so it is not made smaller than a few tiles of the product.
 size_t block_pixels(const DirectConv& conv) {
-  const size_t fitting = processor.first_cache * 3 / 4 / sizeof(float) / conv.weights().depth;
+  const size_t fitting = processor.first_cache * 3 / 4 / size_of(conv.type) / conv.weights().depth;
   const bool heavy = conv.weights().floats() * sizeof(float) > processor.second_cache / 2;
-  const size_t most = heavy ? 120 : std::clamp<size_t>(fitting / 48 * 48, 48, 240);
-  return std::min(round_up(even_part(conv.windows.pixels(), most), conv.planar ? 16 : 1),
-                  conv.windows.pixels());
-}
-
-// Writes a patch, [row, column, channel], for each pixel. x starts at the group's first channel.
-void unfold(const Windows& windows, size_t channels, const float* x, size_t first, size_t count,
-            float* out) {
-  const Sweep down = windows.down, across = windows.across;
-  const size_t line = across.taps * channels, depth = down.taps * line, pixel = windows.x.pixel;
-  const bool adjacent = across.taps == 1 || across.dilation * pixel == channels;
-  const size_t reach = (across.taps - 1) * across.dilation;
-  const size_t inside = across.in > reach && adjacent ? across.in - reach : 0;
-  windows.for_each_run(
-      first, count, [&](size_t image, size_t y, size_t left, size_t length, size_t done) {
-        for (size_t ky = 0; ky < down.taps; ++ky) {
-          float* to = out + done * depth + ky * line;
-          const size_t row = down.source(y, ky);
-          if (row >= down.in) {
-            for (size_t i = 0; i < length; ++i, to += depth) fill_floats(0, line, to);
-            continue;
-          }
-          const float* from = x + image * windows.x.image + row * windows.x.row;
-          size_t start = across.source(left, 0);
-          for (size_t i = 0; i < length; ++i, to += depth, start += across.stride) {
-            if (start < inside) {
-              copy_floats(from + start * pixel, line, to);
-              continue;
-            }
-            for (size_t kx = 0; kx < across.taps; ++kx) {
-              const size_t column = start + kx * across.dilation;
-              column < across.in ? copy_floats(from + column * pixel, channels, to + kx * channels)
-                                 : fill_floats(0, channels, to + kx * channels);
-            }
-          }
-        }
-      });
+  const size_t most = heavy ? 200 : std::clamp<size_t>(fitting, 48, 240),
+               pixels = conv.windows.pixels();
+  if (conv.planar) return std::min(round_up(even_part(pixels, most), 16), pixels);
+  return conv.windows.in_whole_rows(most);
 }
 
 // patches(group, first, count, room) gives the rows to multiply, and may build them in `room`.
-template <class Patches>
-void multiply_blocks(const Context& context, const DirectConv& conv, const ConvOperands& operands,
-                     Scratch scratch, Patches patches) {
+template <class Real, class Patches>
+void multiply_blocks(const Context& context, const DirectConv& conv,
+                     const ConvOperandsOf<Real>& operands, Scratch scratch, Patches patches) {
   const Matrix weights = conv.weights(operands.weights);
   const size_t pixels = conv.windows.pixels(), block = block_pixels(conv), outputs = conv.outputs;
   const size_t blocks = divide_up(pixels, block);
@@ -78,64 +46,75 @@ void multiply_blocks(const Context& context, const DirectConv& conv, const ConvO
   const bool by_block = blocks % threads == 0 || blocks >= 3 * threads;
   parallel_for(context, by_block ? threads : 1, blocks, [&](size_t index, size_t worker) {
     const size_t first = index * block, count = std::min(block, pixels - first);
-    float* room = scratch.of(worker);
-    const Rows<float> out{conv.planar ? room : operands.out + first * outputs, outputs};
+    Real* room = scratch.of<Real>(worker);
+    const Rows<Real> out{conv.planar ? room : operands.out + first * outputs, outputs};
     if (conv.planar) room += round_up(block * outputs, 16);
     for (size_t group = 0; group < conv.groups; ++group) {
       if (group > 0) context.stop_if_cancelled();
       const size_t column = group * weights.columns;
-      const Rows<const float> bias{operands.bias, 0}, residual{operands.residual, outputs};
+      const Rows<const Real> bias{operands.bias, 0}, residual{operands.residual, outputs};
       multiply(context,
-               {count, patches(group, first, count, room), bias.from(0, column),
-                out.from(0, column), conv.activation, false, residual.from(first, column)},
+               ProductOf<Real>{count, patches(group, first, count, room), bias.from(0, column),
+                               out.from(0, column), conv.activation, false,
+                               residual.from(first, column)},
                weights[group]);
     }
-    if (conv.planar) write_planes(conv, out.data, first, count, operands.out);
+    if constexpr (!kIsHalf<Real>) {
+      if (conv.planar) write_planes(conv, out.data, first, count, operands.out);
+    }
   });
 }
 
 ScratchSize block_scratch(const DirectConv& conv, bool builds_patches) {
   const size_t floats = builds_patches * conv.weights().depth + conv.planar * conv.outputs;
-  return {0, (block_pixels(conv) * floats + 16) * sizeof(float)};
+  return {0, (block_pixels(conv) * floats + 16) * size_of(conv.type)};
 }
 
 }  // namespace
 
-Matrix DirectConv::weights(const float* data) const {
-  return {data, windows.taps() * (windows.channels / groups), outputs / groups, true, precision};
+Matrix DirectConv::weights(const void* data) const {
+  return {static_cast<const float*>(data), windows.taps() * (windows.channels / groups),
+          outputs / groups, true, precision};
 }
 
 ScratchSize DirectConv::scratch_size() const {
   return block_scratch(*this, !reads_in_place(windows));
 }
 
-void DirectConv::run(const Context& context, const ConvOperands& operands, Scratch scratch) const {
-  const size_t channels = windows.channels / groups;
-  const bool in_place = reads_in_place(windows);
-  const auto patches = [&](size_t group, size_t first, size_t count, float* room) {
-    const float* x = operands.x + group * channels;
-    if (in_place) return Rows<const float>{x + first * windows.x.pixel, windows.x.pixel};
-    const Rows<float> rows{room, windows.taps() * channels};
-    if (rows.stride < kLongPatch) {
-      unfold(windows, channels, x, first, count, room);
-    } else {
-      for (size_t i = 0; i < count; ++i, context.stop_if_cancelled())
-        unfold(windows, channels, x, first + i, 1, rows[i]);
-    }
-    return Rows<const float>(rows);
-  };
-  multiply_blocks(context, *this, operands, scratch, patches);
+void DirectConv::run(const Context& context, const ConvOperands& untyped, Scratch scratch) const {
+  with_real(type, [&](auto real) {
+    using Real = decltype(real);
+    const ConvOperandsOf<Real> operands = untyped.as<Real>();
+    const size_t channels = windows.channels / groups;
+    const bool in_place = reads_in_place(windows);
+    const auto patches = [&](size_t group, size_t first, size_t count, Real* room) {
+      const Real* x = operands.x + group * channels;
+      if (in_place) return Rows<const Real>{x + first * windows.x.pixel, windows.x.pixel};
+      const Rows<Real> rows{room, windows.taps() * channels};
+      if (rows.stride < kLongPatch) {
+        unfold(windows, channels, x, 0, first, count, rows);
+      } else {
+        for (size_t i = 0; i < count; ++i, context.stop_if_cancelled())
+          unfold(windows, channels, x, 0, first + i, 1, rows.from(i, 0));
+      }
+      return Rows<const Real>(rows);
+    };
+    multiply_blocks(context, *this, operands, scratch, patches);
+  });
 }
 
 ScratchSize SeparableConv::scratch_size() const { return block_scratch(pointwise, true); }
 
 void SeparableConv::run(const Context& context, const ConvOperands& first,
                         const ConvOperands& second, Scratch scratch) const {
-  multiply_blocks(context, pointwise, second, scratch,
-                  [&](size_t, size_t pixel, size_t count, float* room) {
-                    depthwise.run_pixels(first, pixel, count, room);
-                    return Rows<const float>{room, depthwise.outputs};
-                  });
+  with_real(pointwise.type, [&](auto real) {
+    using Real = decltype(real);
+    multiply_blocks(context, pointwise, second.as<Real>(), scratch,
+                    [&](size_t, size_t pixel, size_t count, Real* room) {
+                      depthwise.run_pixels(first, pixel, count, room);
+                      return Rows<const Real>{room, depthwise.outputs};
+                    });
+  });
 }
 
 }  // namespace neonrpc

@@ -15,7 +15,7 @@ constexpr size_t kVectors = kPanel / kLanes, kSpans = kTilePanels * kVectors;
 
 struct Terms {
   const size_t *begin, *end;  // in bytes
-  float ceiling;
+  Rectifier<float> rectifier;
 };
 
 // Brings the same span of each plane into the cache, a share at each of `steps` steps.
@@ -99,7 +99,7 @@ struct Span {
       }
       add_outer(sums, factors_at(w), b);
     }
-    rectify_all(sums, terms.ceiling);
+    terms.rectifier(sums);
     NEONRPC_UNROLL
     for (size_t v = 0; v < kSpans; ++v) {
       float* out = spans[v].out + first * plane;
@@ -141,7 +141,7 @@ struct Span {
         NEONRPC_UNROLL
         for (size_t i = 0; i < kPixels; i += 4) add_outer(sums + i, factors_at(factors + i), b);
       }
-      rectify_all(sums, terms.ceiling);
+      terms.rectifier(sums);
       float* out = row.out + pixel * outputs + first;
       if (columns == kPanel && pixel + kPixels <= row.count) {
         NEONRPC_UNROLL
@@ -163,9 +163,9 @@ Blocks blocks_of(const PlanarConv& conv) {
   return {conv.windows, conv.windows.channels, bytes, 1};
 }
 
-void run_block(const Context& context, const PlanarConv& conv, const ConvOperands& operands,
-               Terms terms, size_t row_step, const float* strip, const Block& block,
-               PlanePrefetcher upcoming) {
+void run_block(const Context& context, const PlanarConv& conv,
+               const ConvOperandsOf<float>& operands, Terms terms, size_t row_step,
+               const float* strip, const Block& block, PlanePrefetcher upcoming) {
   const Matrix weights = conv.weights(operands.weights);
   const size_t width = conv.windows.across.out, plane = conv.windows.down.out * width;
   const size_t corner = block.top * width + block.left, outputs = conv.outputs;
@@ -206,7 +206,8 @@ ScratchSize PlanarConv::scratch_size() const {
   return {weights().depth * sizeof(size_t), strip * sizeof(float)};
 }
 
-void PlanarConv::run(const Context& context, const ConvOperands& operands, Scratch scratch) const {
+void PlanarConv::run(const Context& context, const ConvOperands& untyped, Scratch scratch) const {
+  const ConvOperandsOf<float> operands = untyped.as<float>();
   const Blocks blocks = blocks_of(*this);
   const Strip strip = blocks.strip(windows);
   size_t* term = scratch.shared<size_t>();
@@ -226,7 +227,7 @@ void PlanarConv::run(const Context& context, const ConvOperands& operands, Scrat
       strip.fill(operands.x + image * windows.x.image + c * windows.x.channel, block,
                  scratch.of(worker) + c * strip.plane());
     }
-    ConvOperands own = operands;
+    ConvOperandsOf<float> own = operands;
     own.out += image * results;
     const size_t tiles = divide_up(block.height * divide_up(block.width, kLanes), kSpans);
     const size_t steps = planar ? tiles * divide_up(outputs, 4) : block.height;

@@ -17,7 +17,8 @@ constexpr size_t kRows = 4;
 struct Channel {
   const float* strip;
   Rows<const float> weights;  // a row for each tap
-  float bias, ceiling;
+  float bias;
+  Rectifier<float> rectifier;
   Rows<float> out;
 };
 
@@ -25,7 +26,8 @@ template <size_t kTaps, size_t kStride>
 [[gnu::noinline]] void run_block(const Strip& strip, const Channel channel, const Block block,
                                  Prefetcher reads, Prefetcher writes) {
   F32 taps[kTaps * kTaps];
-  _Pragma("GCC unroll 32") for (size_t i = 0; i < kTaps * kTaps; ++i) {
+  NEONRPC_UNROLL
+for (size_t i = 0; i < kTaps * kTaps; ++i) {
     taps[i] = splat(*channel.weights[i]);
   }
   const size_t step = strip.row(), odd = kStride == 1 ? 0 : strip.column_of(1);
@@ -48,7 +50,7 @@ template <size_t kTaps, size_t kStride>
           }
         }
       }
-      rectify_all(sums, channel.ceiling);
+      channel.rectifier(sums);
       const size_t lanes = std::min(kLanes, block.width - x), rows = block.height - y;
       NEONRPC_UNROLL
       for (size_t r = 0; r < kRows; ++r) {
@@ -70,8 +72,9 @@ ScratchSize PlanarDepthwiseConv::scratch_size() const {
   return {0, blocks_of(windows).strip(windows).plane() * sizeof(float)};
 }
 
-void PlanarDepthwiseConv::run(const Context& context, const ConvOperands& operands,
+void PlanarDepthwiseConv::run(const Context& context, const ConvOperands& untyped,
                               Scratch scratch) const {
+  const ConvOperandsOf<float> operands = untyped.as<float>();
   const Blocks blocks = blocks_of(windows);
   const Strip strip = blocks.strip(windows);
   const bool strides = windows.across.stride == 2;

@@ -1,306 +1,376 @@
-// A block of tiles goes through every stage while it is in the cache: laid out so that channels lie
-// along vectors, transformed, multiplied, transformed back and written out.
+// A block of tiles goes through every stage while it is in the cache: transformed, multiplied and
+// transformed back.
 //
-// The transforms spread a NaN or an infinity over a tile, and never make one finite. So a result
-// that is finite is right, and the others are summed again directly.
-#include "kernels/winograd.h"
-
+// Where tiles overhang the image, the positions that reach only their outermost outputs are not
+// multiplied. So with an overhang on both sides, 14 outputs take 22 positions, and not 24.
+//
+// The transforms spread a NaN or an infinity over a tile, and never make one finite. So a row of
+// tiles whose results are finite is right, and any other is summed again directly.
 #include <algorithm>
+#include <atomic>
+#include <memory>
 
-#include "kernels/conv2d.h"
-#include "kernels/finite.h"
-#include "kernels/transpose.h"
-#include "kernels/winograd_transforms.h"
+#include "kernels/conv2d/winograd_kinds.h"
+#include "kernels/conv2d/winograd_tile.h"
+#include "runtime/float_mode.h"
 #include "runtime/thread_pool.h"
 
 namespace neonrpc {
 namespace {
 
 using namespace simd;
+using Range = Sweep::Range;
 
-// The transforms take this many channels at a time, which fixes the strides in their window.
-constexpr size_t kGroup = kPanel;
+// The tiles along one axis.
+struct Grid {
+  size_t shift, tiles,
+      spare;  // the overhang is `shift` outputs at the start, and `spare` at the end
 
-// A rectangle of pixels or of tiles. One that starts in the padding wraps below zero.
-struct Area {
-  size_t top, left, height, width;
+  Grid(const Sweep& sweep, size_t tile, size_t shift)
+      : shift(shift),
+        tiles(divide_up(shift + sweep.out, tile)),
+        spare(tiles * tile - shift - sweep.out) {}
+
+  // Those of some tiles that need a position, counted from the first of them.
+  template <class Algorithm>
+  Range needing(Range some, size_t position) const {
+    Range found{0, some.end - some.begin};
+    if (position < Algorithm::kEnds && some.begin == 0 && shift > 0) ++found.begin;
+    if (position >= Algorithm::kSide - Algorithm::kEnds && some.end == tiles && spare > 0)
+      --found.end;
+    return found;
+  }
 };
 
-// Writes [height][width][kGroup]. x starts at the group's first channel.
-void read_window(const Windows& windows, const Area& window, const float* x, size_t channels,
-                 float* out) {
-  const size_t skipped = std::min(ptrdiff_t(window.left) < 0 ? -window.left : 0, window.width);
-  const size_t left = window.left + skipped, whole = windows.across.in;
-  const size_t width = left < whole ? std::min(window.width - skipped, whole - left) : 0;
-  const ImageStrides strides = windows.x;
-  for (size_t y = 0; y < window.height; ++y, out += window.width * kGroup) {
-    const size_t row = window.top + y;
-    const bool blank = row >= windows.down.in || width == 0;
-    if (blank || channels < kGroup) {
-      std::fill_n(out, window.width * kGroup, 0.0f);
-    } else {
-      for (size_t i = 0; i < skipped; ++i) fill_floats(0, kGroup, out + i * kGroup);
-      for (size_t i = skipped + width; i < window.width; ++i)
-        fill_floats(0, kGroup, out + i * kGroup);
-    }
-    if (blank) continue;
-    const float* from = x + row * strides.row + left * strides.pixel;
-    const Rows<float> to{out + skipped * kGroup, kGroup};
-    if (strides.channel != 1) {
-      transpose({from, strides.channel}, channels, width, to);
-    } else if (channels == kGroup) {
-      for (size_t i = 0; i < width; ++i) copy_floats(from + i * strides.pixel, kGroup, to[i]);
-    } else {
-      for (size_t i = 0; i < width; ++i) copy_floats(from + i * strides.pixel, channels, to[i]);
+// How a convolution is cut into blocks, and the elements of scratch that one takes.
+struct Blocking {
+  Grid down, across;
+  size_t channels, positions, height, width;
+
+  explicit Blocking(const WinogradConv& conv)
+      : down(conv.windows.down, conv.tile, conv.above),
+        across(conv.windows.across, conv.tile, conv.before),
+        channels(round_up(std::max(conv.windows.channels, conv.outputs), kPanel)) {
+    const WinogradKind kind = conv.kind();
+    const size_t side = (kind.tile - 1) * kind.stride + 3;
+    positions = side * side;
+    // Light weights stay in the cache beside a small block. Heavy ones are read again for each.
+    const size_t weights =
+        kind.matrices() * kind.matrix(conv.windows.channels, conv.outputs).floats();
+    const bool is_light = weights * sizeof(float) <= 5 * processor.second_cache / 2;
+    const size_t fitting = processor.second_cache / 2 / (positions * channels * size_of(conv.type));
+    const size_t wanted = is_light ? std::clamp<size_t>(fitting, 16, 40) : 64;
+    width = even_part(across.tiles, wanted);
+    height = even_part(down.tiles, wanted / width);
+  }
+
+  // The odd cache line keeps the matrices out of each other's cache sets.
+  size_t matrix_size() const { return (divide_up(height * width * channels, 32) | 1) * 32; }
+};
+
+// The order in which the positions lie and are multiplied: those that share weights are neighbours.
+template <class Algorithm, size_t kSide = Algorithm::kSide>
+constexpr std::array<uint8_t, kSide * kSide> order_of_positions() {
+  std::array<uint8_t, kSide * kSide> order{};
+  for (size_t matrix = 0, next = 0; next < order.size(); ++matrix) {
+    for (size_t i = 0; i < order.size(); ++i) {
+      const size_t row = Algorithm::weight_of(i / kSide), column = Algorithm::weight_of(i % kSide);
+      if (row * (Algorithm::kTile + 2) + column == matrix) order[next++] = uint8_t(i);
     }
   }
+  return order;
 }
 
-// Sums again what is not finite in a line of `count` pixels, which is [count][kGroup].
-[[gnu::noinline]] void redo_line(const Context& context, const WinogradConv& conv,
-                                 const ConvOperands& operands, float* line, size_t count,
-                                 size_t image, size_t y, size_t left, size_t first) {
-  constexpr size_t kVectors = kGroup / kLanes;
-  const Windows& windows = conv.windows;
-  const float* panel = operands.weights + first / kPanel * conv.direct_weights().panel_stride();
-  for (size_t column = left; column < left + count; ++column, line += kGroup) {
-    if (all_finite(line, kGroup)) continue;
-    context.stop_if_cancelled();
-    F32 sums[kVectors] = {};
-    for (size_t v = 0; v < kVectors && operands.bias; ++v)
-      sums[v] = load(operands.bias + first + v * kLanes);
-    const float* weights = panel;
-    for (size_t tap = 0; tap < 9; ++tap) {
-      const size_t row = windows.down.source(y, tap / 3);
-      const size_t pixel = windows.across.source(column, tap % 3);
-      const bool inside = row < windows.down.in && pixel < windows.across.in;
-      const size_t corner = image * windows.x.image + row * windows.x.row + pixel * windows.x.pixel;
-      for (size_t c = 0; c < windows.channels; ++c, weights += kPanel) {
-        const F32 x = splat(inside ? operands.x[corner + c * windows.x.channel] : 0);
-        NEONRPC_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) sums[v] = fma(x, load(weights + v * kLanes), sums[v]);
-      }
+// What all the threads use. The first two are padded to whole panels.
+template <class Real>
+struct Shared {
+  Real *zeros, *bias, *products;
+  std::atomic<bool>* is_spoiled;  // of each row of tiles, in each image
+};
+
+template <class Algorithm, class Real>
+class Block {
+ public:
+  Block(const WinogradConv& conv, const Blocking& blocking, const ConvOperandsOf<Real>& operands,
+        const Shared<Real>& shared, Range rows, Range columns)
+      : conv_(conv),
+        blocking_(blocking),
+        operands_(operands),
+        shared_(shared),
+        rows_(rows),
+        columns_(columns) {
+    for (size_t slot = 0; slot < kOrder.size(); ++slot) {
+      offsets_[kOrder[slot] % kSide][kOrder[slot] / kSide] = slot * blocking.matrix_size();
     }
-    for (size_t v = 0; v < kVectors; ++v) {
-      const F32 before = load(line + v * kLanes);
-      store(line + v * kLanes, select(before - before == F32{}, before, sums[v]));
-    }
+    for (size_t j = 0; j < kSide; ++j) needed_[j] = blocking.across.needing<Algorithm>(columns, j);
   }
-}
 
-// Finishes `count` pixels of `channels` channels, from [count][kGroup], and writes them.
-void write_line(const WinogradConv& conv, const ConvOperands& operands, float* line, size_t count,
-                size_t image, size_t pixel, size_t first, size_t channels) {
-  const size_t plane = conv.windows.down.out * conv.windows.across.out, outputs = conv.outputs;
-  const size_t place = (image * plane + pixel) * outputs + first;
-  const auto each_vector = [&](auto visit) __attribute__((always_inline)) {
-    for (size_t i = 0; i < count; ++i) {
-      NEONRPC_UNROLL
-      for (size_t lane = 0; lane < kGroup; lane += kLanes) {
-        if (channels == kGroup) {
-          visit(line + i * kGroup + lane, place + i * outputs + lane, kLanes);
-        } else if (lane < channels) {
-          visit(line + i * kGroup + lane, place + i * outputs + lane,
-                std::min(kLanes, channels - lane));
+  // With one thread, it has the scratch of `owner` to itself.
+  void run(const Context& context, size_t threads, const Matrix& weights, Scratch scratch,
+           size_t owner, std::atomic<bool>* is_spoiled) const {
+    // On one thread each product overwrites the matrix that the one before it has finished with.
+    const Rows<Real> own{scratch.of<Real>(owner) + blocking_.channels, blocking_.matrix_size()};
+    Real *transformed = own[1], *products = threads == 1 ? own[0] : shared_.products;
+    const size_t width = columns_.end - columns_.begin, tiles = (rows_.end - rows_.begin) * width;
+    const auto each_run = [&](auto task) {
+      parallel_ranges(context, threads, tiles, tiles, [&](size_t begin, size_t end, size_t worker) {
+        for (size_t count; begin < end; begin += count) {
+          count = std::min(end - begin, width - begin % width);
+          task(begin / width, Range{begin % width, begin % width + count}, worker);
+        }
+      });
+    };
+    each_run([&](size_t row, Range columns, size_t) { read(row, columns, transformed); });
+    const Context alone(context, 1);
+    parallel_for(context, threads, kOrder.size(), [&](size_t slot) {
+      multiply_position(alone, kOrder[slot] / kSide, kOrder[slot] % kSide, weights,
+                        transformed + slot * own.stride, products + slot * own.stride);
+    });
+    each_run([&](size_t row, Range columns, size_t worker) {
+      if (!write(row, columns, products, scratch.of<Real>(owner + worker)))
+        is_spoiled[rows_.begin + row] = true;
+    });
+  }
+
+ private:
+  using Tile = WinogradTile<Algorithm, Real>;
+  static constexpr size_t kTile = Tile::kTile, kSide = Tile::kSide;
+  static constexpr auto kOrder = order_of_positions<Algorithm>();
+
+  // Those of `count` places from `first` that are below `size`. `first` may wrap below zero.
+  static Range within(size_t first, size_t count, size_t size) {
+    const auto place = [&](size_t edge) {
+      return size_t(std::clamp<ptrdiff_t>(edge - first, 0, count));
+    };
+    return {place(0), place(size)};
+  }
+
+  // The square of an image at `top` and `left`. Its columns outside the image are at `elsewhere`.
+  template <size_t kCount, class Element>
+  static auto square(Element* image, const ImageStrides& strides, size_t top, size_t height,
+                     size_t left, size_t width, Element* elsewhere) {
+    const auto [begin, end] = within(top, kCount, height);
+    typename Tile::template Square<Element, kCount> found;
+    found.begin = begin, found.end = end;
+    const size_t corner = (top + begin) * strides.row + left * strides.pixel;
+    NEONRPC_UNROLL
+    for (size_t j = 0; j < kCount; ++j) {
+      const bool is_inside = left + j < width && begin < end;
+      found.columns[j] = is_inside ? image + (corner + j * strides.pixel) : elsewhere;
+      found.steps[j] = is_inside ? strides.row : 0;
+    }
+    return found;
+  }
+
+  // Stands in for the last channels of a square, if they do not fill a panel.
+  template <size_t kCount>
+  struct Ragged {
+    Real pixels[kCount][kCount][kPanel] = {};
+
+    template <class Element>
+    auto like(const typename Tile::template Square<Element, kCount>& real) {
+      auto own = real;
+      for (size_t j = 0; j < kCount; ++j) own.columns[j] = pixels[j][0], own.steps[j] = kPanel;
+      return own;
+    }
+    template <class Square, class Visit>
+    void each_pixel(const Square& real, size_t channel, Visit visit) {
+      for (size_t j = 0; j < kCount; ++j) {
+        for (size_t i = 0; i < real.end - real.begin; ++i) {
+          visit(pixels[j][i], real.columns[j] + i * real.steps[j] + channel);
         }
       }
     }
   };
-  if (const float* residual = operands.residual) {
-    each_vector([=](float* own, size_t at, size_t lanes) {
-      store(own, load(own) + load_first(residual + at, lanes));
-    });
-  }
-  conv.activation(line, count * kGroup);
-  if (conv.planar) {
-    return transpose({line, kGroup}, count, channels,
-                     {operands.out + (image * outputs + first) * plane + pixel, plane});
-  }
-  each_vector([out = operands.out](float* own, size_t at, size_t lanes) {
-    store_first(out + at, load(own), lanes);
-  });
-}
 
-// Applies a transform down the columns of a square, and then along its rows. Steps are in floats.
-// The loops stay rolled: a square does not fit in registers, and unrolling only adds spills.
-// It gives the sum of its results, which is not finite if one of them is not.
-template <size_t kIn, size_t kOut, Vectors<kOut> (*kTransform)(const Vectors<kIn>&)>
-NEONRPC_INLINE F32 transform_group(const float* from, size_t from_down, size_t from_across,
-                                   float* to, size_t to_down, size_t to_across) {
-  alignas(kCacheLine) float half[kOut * kIn * kGroup];
-  const auto line = [](const float* in, size_t in_step, float* out, size_t out_step, F32 total)
-                        __attribute__((always_inline)) {
-                          NEONRPC_UNROLL
-                          for (size_t lane = 0; lane < kGroup; lane += kLanes) {
-                            Vectors<kIn> items;
-                            NEONRPC_UNROLL
-                            for (size_t i = 0; i < kIn; ++i)
-                              items[i] = load(in + i * in_step + lane);
-                            const Vectors<kOut> results = kTransform(items);
-                            F32 sum = results[0];
-                            NEONRPC_UNROLL
-                            for (size_t i = 0; i < kOut; ++i) {
-                              store(out + i * out_step + lane, results[i]);
-                              if (i > 0) sum += results[i];
-                            }
-                            total += sum;
-                          }
-                          return total;
-                        };
-  _Pragma("GCC unroll 1") for (size_t column = 0; column < kIn; ++column, from += from_across) {
-    line(from, from_down, half + column * kGroup, kIn * kGroup, F32{});
-  }
-  F32 total{};
-  _Pragma("GCC unroll 1") for (size_t row = 0; row < kOut; ++row, to += to_down) {
-    total = line(half + row * kIn * kGroup, kGroup, to, to_across, total);
-  }
-  return total;
-}
-
-template <size_t kTile, size_t kSide = kTile + 2>
-[[gnu::noinline]] void transform_input(Rows<const float> window, Rows<float> matrices) {
-  transform_group<kSide, kSide, Winograd<kTile>::input>(
-      window.data, window.stride, kGroup, matrices.data, kSide * matrices.stride, matrices.stride);
-}
-
-template <size_t kTile, size_t kSide = kTile + 2>
-[[gnu::noinline]] F32 transform_output(Rows<const float> matrices, Rows<float> window) {
-  return transform_group<kSide, kTile, Winograd<kTile>::output>(
-      matrices.data, kSide * matrices.stride, matrices.stride, window.data, window.stride, kGroup);
-}
-
-// How a convolution is cut into blocks, and the floats of scratch that one takes.
-struct Blocking {
-  size_t channels, rows, columns;  // the last two count the image's tiles
-  Area block;
-
-  explicit Blocking(const WinogradConv& conv)
-      : channels(round_up(std::max(conv.windows.channels, conv.outputs), kGroup)),
-        rows(divide_up(conv.windows.down.out, conv.tile)),
-        columns(divide_up(conv.windows.across.out, conv.tile)) {
-    // Every block reads all the weights, so larger weights are worth larger blocks.
-    const size_t wanted = channels > 64 ? 60 : 30, width = even_part(columns, wanted);
-    block = {0, 0, even_part(rows, wanted / width), width};
+  typename Tile::Positions positions(size_t row, size_t column, Real* matrices) const {
+    typename Tile::Positions found;
+    found.offsets = offsets_;
+    NEONRPC_UNROLL
+    for (size_t j = 0; j < kSide; ++j) {
+      const auto [begin, end] = needed_[j];
+      const size_t place = (row * (end - begin) + column - begin) * blocking_.channels;
+      found.columns[j] = column - begin < end - begin ? matrices + place : nullptr;
+    }
+    return found;
   }
 
-  // The odd cache line keeps the matrices out of each other's cache sets.
-  size_t matrix_floats() const {
-    return (block.height * block.width * channels / kGroup | 1) * kGroup;
+  size_t top_of(size_t row) const { return (rows_.begin + row) * kTile - blocking_.down.shift; }
+  size_t left_of(size_t column) const {
+    return (columns_.begin + column) * kTile - blocking_.across.shift;
   }
-  size_t window_floats(size_t tile) const {
-    return (block.height * tile + 2) * (block.width * tile + 2) * kGroup;
+
+  void read(size_t row, Range columns, Real* matrices) const {
+    const Windows& windows = conv_.windows;
+    const size_t whole = windows.channels / kPanel * kPanel, rest = windows.channels - whole;
+    for (size_t column = columns.begin; column < columns.end; ++column) {
+      const auto x = square<kSide, const Real>(
+          operands_.x, windows.x, windows.down.source(top_of(row), 0), windows.down.in,
+          windows.across.source(left_of(column), 0), windows.across.in, shared_.zeros);
+      const auto to = positions(row, column, matrices);
+      Tile::transform_input(x, whole, to, 0);
+      if (rest == 0) continue;
+      Ragged<kSide> ragged;
+      ragged.each_pixel(x, whole,
+                        [=](Real* own, const Real* real) { copy_floats(real, rest, own); });
+      Tile::transform_input(ragged.template like<const Real>(x), kPanel, to, whole);
+    }
   }
+
+  void multiply_position(const Context& context, size_t i, size_t j, const Matrix& weights,
+                         const Real* x, Real* out) const {
+    const auto [begin, end] = blocking_.down.needing<Algorithm>(rows_, i);
+    const size_t width = needed_[j].end - needed_[j].begin, stride = blocking_.channels;
+    const size_t line = width * stride, height = rows_.end - rows_.begin;
+    const bool carries = i == Algorithm::kCarrier && j == Algorithm::kCarrier;
+    multiply(context,
+             ProductOf<Real>{(end - begin) * width,
+                             {x + begin * line, stride},
+                             {carries ? shared_.bias : nullptr, 0},
+                             {out + begin * line, stride}},
+             weights[Algorithm::weight_of(i) * (kTile + 2) + Algorithm::weight_of(j)]);
+    fill_bytes(0, begin * line * sizeof(Real), out);
+    fill_bytes(0, (height - end) * line * sizeof(Real), out + end * line);
+  }
+
+  // False if a result is not finite. Outputs beyond the image go to `sink`.
+  bool write(size_t row, Range columns, Real* matrices, Real* sink) const {
+    const size_t height = conv_.windows.down.out, width = conv_.windows.across.out;
+    const size_t outputs = conv_.outputs, whole = outputs / kPanel * kPanel, rest = outputs - whole;
+    const ImageStrides strides{0, 1, width * outputs, outputs};
+    const bool adds = operands_.residual && rest == 0,
+               rectifies = conv_.activation.rectifies() && rest == 0;
+    const Rectifier<Real> rectifier(rectifies ? conv_.activation.ceiling() : 0);
+    const auto transform =
+        adds ? Tile::template transform_output<true> : Tile::template transform_output<false>;
+    bool is_finite = true;
+    for (size_t column = columns.begin; column < columns.end; ++column) {
+      const auto square_of = [&](auto* image, decltype(image) elsewhere) {
+        return square<kTile>(image, strides, top_of(row), height, left_of(column), width,
+                             elsewhere);
+      };
+      const auto out = square_of(operands_.out, sink);
+      typename Tile::Residual residual;
+      if (adds) residual = square_of(operands_.residual, shared_.zeros);
+      const auto from = positions(row, column, matrices);
+      is_finite &= transform(from, 0, whole, shared_.bias, residual, rectifier, out);
+      if (rest == 0) continue;
+      Ragged<kTile> ragged;
+      is_finite &= transform(from, whole, kPanel, shared_.bias, residual, rectifier,
+                             ragged.template like<Real>(out));
+      ragged.each_pixel(out, whole,
+                        [=](const Real* own, Real* real) { copy_floats(own, rest, real); });
+    }
+
+    const auto [top, bottom] = within(top_of(row), kTile, height);
+    const auto [left, right] =
+        within(left_of(columns.begin), (columns.end - columns.begin) * kTile, width);
+    for (size_t i = top; i < bottom; ++i) {
+      const size_t start =
+          (top_of(row) + i) * strides.row + (left_of(columns.begin) + left) * outputs;
+      const size_t count = (right - left) * outputs;
+      if (operands_.residual && !adds)
+        add_onto(operands_.out + start, operands_.residual + start, count);
+      if (!rectifies) conv_.activation(operands_.out + start, count);
+    }
+    return is_finite;
+  }
+
+  const WinogradConv& conv_;
+  const Blocking& blocking_;
+  const ConvOperandsOf<Real> operands_;
+  const Shared<Real>& shared_;
+  Range rows_, columns_, needed_[kSide];
+  size_t offsets_[kSide][kSide];
 };
 
-// With one thread, the block has the scratch of `owner` to itself.
-template <size_t kTile>
-void run_block(const Context& context, size_t threads, const WinogradConv& conv,
-               const Blocking& blocking, const ConvOperands& operands, const Matrix& weights,
-               size_t image, const Area& block, Scratch scratch, size_t owner) {
-  constexpr size_t kSide = kTile + 2, kPositions = kSide * kSide;
-  const Windows& windows = conv.windows;
-  const size_t tiles = block.height * block.width, width = blocking.channels;
+// The results start at that row. x starts at its image.
+template <class Real>
+ConvOperandsOf<Real> from_row(const Convolution& conv, ConvOperandsOf<Real> operands, size_t image,
+                              size_t row) {
+  const size_t results =
+      (image * conv.windows.down.out + row) * conv.windows.across.out * conv.outputs;
+  operands.x += image * conv.windows.x.image;
+  operands.out += results;
+  if (operands.residual) operands.residual += results;
+  return operands;
+}
 
-  // On one thread each product overwrites the matrix that the one before it has finished with.
-  const Rows<float> own{scratch.of(owner) + blocking.window_floats(kTile),
-                        blocking.matrix_floats()};
-  const Rows<float> transformed = own.from(1, 0);
-  const Rows<float> products{threads == 1 ? own.data : scratch.shared(), own.stride};
-
-  const size_t top = block.top * kTile, left = block.left * kTile;
-  const Area window{top - windows.down.pad, left - windows.across.pad, block.height * kTile + 2,
-                    block.width * kTile + 2};
-  const auto each_group = [&](size_t count, auto task) {
-    parallel_for(context, threads, divide_up(count, kGroup), [&](size_t group, size_t worker) {
-      task(group * kGroup, std::min(kGroup, count - group * kGroup),
-           Rows<float>{scratch.of(owner + worker), window.width * kGroup});
-    });
-  };
-
-  each_group(windows.channels, [&](size_t first, size_t count, Rows<float> turned) {
-    const float* x = operands.x + image * windows.x.image + first * windows.x.channel;
-    read_window(windows, window, x, count, turned.data);
-    for (size_t row = 0, tile = 0; row < block.height; ++row) {
-      for (size_t column = 0; column < block.width; ++column, ++tile) {
-        transform_input<kTile>({turned[row * kTile] + column * kTile * kGroup, turned.stride},
-                               {transformed.data + tile * width + first, own.stride});
-      }
-    }
+template <class Algorithm, class Real>
+void run_blocks(const Context& context, const WinogradConv& conv, const Blocking& blocking,
+                const ConvOperandsOf<Real>& operands, const Matrix& weights,
+                const Shared<Real>& shared, Scratch scratch) {
+  const size_t rows = blocking.down.tiles, columns = blocking.across.tiles;
+  const size_t across = divide_up(columns, blocking.width);
+  const size_t blocks = divide_up(rows, blocking.height) * across,
+               tasks = conv.windows.batch * blocks;
+  const size_t threads =
+      threads_for(context, double(conv.windows.batch) * rows * columns * blocking.positions *
+                               (conv.windows.channels + 16) * (conv.outputs + 16));
+  // With few blocks, it is the stages of each that are shared out.
+  const bool by_block = tasks % threads == 0 || tasks >= 3 * threads;
+  parallel_for(context, by_block ? threads : 1, tasks, [&](size_t task, size_t worker) {
+    const size_t image = task / blocks, top = task % blocks / across * blocking.height;
+    const size_t left = task % across * blocking.width;
+    const Block<Algorithm, Real> block(conv, blocking, from_row(conv, operands, image, 0), shared,
+                                       {top, std::min(top + blocking.height, rows)},
+                                       {left, std::min(left + blocking.width, columns)});
+    block.run(context, by_block ? 1 : threads, weights, scratch, worker,
+              shared.is_spoiled + image * rows);
   });
+}
 
-  // Position (1, 1) reaches every output of a tile with weight 1, so it carries the bias.
-  const Context alone(context, 1);
-  parallel_for(context, threads, kPositions, [&](size_t i) {
-    const Rows<const float> bias{i == kSide + 1 ? operands.bias : nullptr, 0};
-    multiply(alone, {tiles, {transformed[i], width}, bias, {products[i], width}}, weights[i]);
-  });
+// For some rows of one image.
+DirectConv directly(DirectConv conv, size_t top, size_t rows) {
+  conv.windows.batch = 1;
+  conv.windows.down.out = rows;
+  conv.windows.down.pad -= top * conv.windows.down.stride;  // it wraps, as the sources do
+  return conv;
+}
 
-  const size_t columns = std::min(block.width * kTile, windows.across.out - left);
-  each_group(conv.outputs, [&](size_t first, size_t count, Rows<float> turned) {
-    for (size_t row = 0, tile = 0; row < block.height; ++row) {
-      F32 total{};
-      for (size_t column = 0; column < block.width; ++column, ++tile) {
-        total += transform_output<kTile>({products.data + tile * width + first, own.stride},
-                                         {turned.data + column * kTile * kGroup, turned.stride});
-      }
-      const bool is_spoiled = any_above(U32(total) << 1, 0xfeffffff);
-      for (size_t i = 0, y = top + row * kTile; i < kTile && y < windows.down.out; ++i, ++y) {
-        if (is_spoiled)
-          redo_line(context, conv, operands, turned[i], columns, image, y, left, first);
-        write_line(conv, operands, turned[i], columns, image, y * windows.across.out + left, first,
-                   count);
-      }
-    }
-  });
+size_t flag_bytes(const WinogradConv& conv, const Blocking& blocking) {
+  return round_up(conv.windows.batch * blocking.down.tiles, kCacheLine);
 }
 
 }  // namespace
 
-Matrix WinogradConv::weights(const float* data) const {
-  return {data, windows.channels, round_up(outputs, kGroup)};
-}
-
-Matrix WinogradConv::direct_weights() const { return {nullptr, 9 * windows.channels, outputs}; }
-
 ScratchSize WinogradConv::scratch_size(size_t threads) const {
   const Blocking blocking(*this);
-  const size_t positions = (tile + 2) * (tile + 2), matrix = blocking.matrix_floats();
-  return {(threads > 1) * positions * matrix * sizeof(float),
-          (blocking.window_floats(tile) + (positions + 1) * matrix) * sizeof(float)};
-}
-
-void WinogradConv::run(const Context& context, const ConvOperands& operands,
-                       const float* transformed, Scratch scratch) const {
-  const Blocking blocking(*this);
-  const Area& largest = blocking.block;
-  const size_t across = divide_up(blocking.columns, largest.width);
-  const size_t blocks = divide_up(blocking.rows, largest.height) * across;
-  const size_t tasks = windows.batch * blocks;
-  const size_t threads =
-      threads_for(context, double(windows.batch) * blocking.rows * blocking.columns * (tile + 2) *
-                               (tile + 2) * (windows.channels + 16) * (outputs + 16));
-  // With few blocks, it is the stages of each that are shared out.
-  const bool by_block = tasks % threads == 0 || tasks >= 3 * threads;
-  parallel_for(context, by_block ? threads : 1, tasks, [&](size_t task, size_t worker) {
-    const size_t top = task % blocks / across * largest.height,
-                 left = task % across * largest.width;
-    const Area block{top, left, std::min(largest.height, blocking.rows - top),
-                     std::min(largest.width, blocking.columns - left)};
-    with_tile(tile, [&](auto size) {
-      run_block<size()>(context, by_block ? 1 : threads, *this, blocking, operands,
-                        weights(transformed), task / blocks, block, scratch, worker);
-    });
-  });
-}
-
-void transform_packed_weights(const Context& context, size_t tile, size_t inputs, size_t outputs,
-                              const float* direct, float* out) {
-  // A panel is [row, column, channel, 16], so its channels and columns transform as one long run.
-  const Matrix from{direct, 9 * inputs, outputs}, to{out, inputs, outputs};
-  for (size_t panel = 0; panel < divide_up(outputs, kPanel); ++panel) {
-    transform_weights(context, {tile, 1, inputs * kPanel, false, 0, to.floats()},
-                      direct + panel * from.panel_stride(), out + panel * to.panel_stride());
+  const size_t matrices = blocking.positions * blocking.matrix_size();
+  const size_t shared = 2 * blocking.channels + (threads > 1 ? matrices : 0);
+  size_t each = (blocking.channels + matrices + blocking.matrix_size()) * size_of(type);
+  for (size_t rows = 1; rows <= tile; ++rows) {
+    each = std::max(each, directly(*this, 0, rows).scratch_size().each);
   }
+  return {flag_bytes(*this, blocking) + shared * size_of(type), each};
+}
+
+void WinogradConv::run(const Context& context, const ConvOperands& untyped, const void* transformed,
+                       Scratch scratch) const {
+  const Blocking blocking(*this);
+  with_kind(kind(), [&](auto algorithm, auto real) {
+    using Real = decltype(real);
+    const ConvOperandsOf<Real> operands = untyped.as<Real>();
+    Real* zeros = reinterpret_cast<Real*>(scratch.shared<char>() + flag_bytes(*this, blocking));
+    const Shared<Real> shared{zeros, zeros + blocking.channels, zeros + 2 * blocking.channels,
+                              scratch.shared<std::atomic<bool>>()};
+    std::uninitialized_fill_n(shared.is_spoiled, flag_bytes(*this, blocking), false);
+    fill_bytes(0, 2 * blocking.channels * sizeof(Real), zeros);
+    if (operands.bias) copy_floats(operands.bias, outputs, shared.bias);
+    run_blocks<decltype(algorithm)>(context, *this, blocking, operands,
+                                    kind().matrix(windows.channels, outputs, transformed), shared,
+                                    scratch);
+    // The transforms may overflow float16 where the sums themselves would not.
+    const bool overflowed = kIsHalf<Real> && take_overflow();
+    for (size_t i = 0; i < windows.batch * blocking.down.tiles; ++i) {
+      if (!overflowed && !shared.is_spoiled[i]) continue;
+      const size_t row = i % blocking.down.tiles, top = std::max(row * tile, above) - above;
+      const size_t bottom = std::min((row + 1) * tile - above, windows.down.out);
+      directly(*this, top, bottom - top)
+          .run(context, from_row(*this, operands, i / blocking.down.tiles, top).template as<void>(),
+               scratch);
+    }
+  });
 }
 
 }  // namespace neonrpc

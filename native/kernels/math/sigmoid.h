@@ -18,11 +18,17 @@ struct Sigmoid {
     const F32 n = rounded - kBiasedRounder;
     const F32 r = fma(n, splat(kLn2[1]), fma(n, splat(kLn2[0]), -x));
     const F32 s = F32(U32(rounded) << 23);
-    return s / (fma(r, polynomial<kExp, 1>(r), s) + 1.0f);
+    return over_normal(s, fma(r, polynomial<kExp, 1>(r), s) + 1.0f);
   }
 
   // Far to the left, 1 + exp(x) is 1.
   static F32 general(F32 x) { return select(I32(x < -86.0f), Exp::general(x), common(x)); }
+};
+
+// x * sigmoid(x)
+struct Silu : Sigmoid {
+  NEONRPC_INLINE static F32 common(F32 x) { return x * Sigmoid::common(x); }
+  static F32 general(F32 x) { return x * Sigmoid::general(x); }
 };
 
 }  // namespace neonrpc::math

@@ -18,6 +18,7 @@ class Range(NamedTuple):
     smallest: float  # of floats, the smallest that is not zero
     largest: float  # infinite if any is not finite
     has_zero: bool = True
+    is_positive: bool = False  # known only of a single float
 
     @property
     def is_finite(self) -> bool:
@@ -71,7 +72,7 @@ class ConstantCache:
 
 def _range_of(tensor: Array) -> Range:
     if tensor.dtype == FLOAT32:
-        return Range(*native.magnitudes(tensor))
+        return Range(*native.magnitudes(tensor), tensor.size == 1 and tensor.item() > 0)
     if tensor.dtype == FLOAT16:
         return Range(0, math.inf)
     return Range(int(tensor.min(initial=0)), int(tensor.max(initial=0)))

@@ -11,6 +11,7 @@ from neonrpc._contract.tensors import Array, DType, TensorType
 from ..backend import native
 from .constants import Constant, ConstantCache
 from .graph import Graph, Node, Origin, Value, needed_for
+from .operators import Narrow
 from .passes import FOR_A_SHAPE, run_passes
 from .passes.arena import ALIGNMENT, Life, most_alive, plan_arena
 from .passes.layouts import assign_constant_layouts, assign_layouts
@@ -59,7 +60,7 @@ def compile_graph(graph: Graph, target: Target, cache: ConstantCache) -> Program
         sum([step.table_bytes for step in linker.native_steps]),
         linker.arena_bytes,
         most_alive(linker.lives),
-        "float32",
+        "float16" if any(type(node.operator) is Narrow for node in graph.nodes) else "float32",
     )
 
 

@@ -1,16 +1,20 @@
 """The typed graph that every call and model becomes. A pass makes a new one."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
+from neonrpc._contract.contents import digest_of
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
-from neonrpc._contract.operators import Cast, Movement, Slice
+from neonrpc._contract.operators import Cast, Dequantize, Expand, Movement, Slice
 from neonrpc._contract.tensors import (
     FLOAT16,
     FLOAT32,
+    INT32,
+    Array,
     DType,
     Shape,
     TensorType,
@@ -25,6 +29,7 @@ from .target import Target
 # Roughly what Python takes for a node with its value, and for each of its inputs.
 NODE_BYTES, INPUT_BYTES = 640, 16
 KEPT_NAME = 200  # characters of a client's text, for messages and profiles
+_LARGEST_STORED = 4096  # quantised weights, which may be stored as floats
 _IS_CONSTANT = attrgetter("is_constant")
 
 
@@ -150,6 +155,15 @@ def substituted(node: Node, values: Mapping[Value, Value]) -> Node:
     return node._replace(inputs=tuple([values.get(value, value) for value in node.inputs]))
 
 
+def stays_in_bytes(x: Value) -> bool:
+    """Of what is dequantised."""
+    return x.is_constant and x.dtype != INT32 and math.prod(x.shape) > _LARGEST_STORED
+
+
+def is_scalar(*values: Value) -> bool:
+    return all(math.prod(value.shape) == 1 for value in values)
+
+
 class Builder:
     """Collects nodes, and gives each one's outputs their types."""
 
@@ -166,7 +180,8 @@ class Builder:
         outputs = tuple([Value(type_, is_constant) for type_ in types])
         if is_constant and len(inputs) == 1 and isinstance(operator, Movement):
             outputs[0].range = inputs[0].range
-        if is_constant and (type(operator) is Widen or any(v.is_widened for v in inputs)):
+        widens = type(operator) in (Widen, Dequantize) and stays_in_bytes(inputs[0])
+        if is_constant and (widens or any(value.is_widened for value in inputs)):
             for value in outputs:
                 value.is_widened = True
         self.nodes.append(Node(operator, inputs, outputs, self.origin))
@@ -178,6 +193,15 @@ class Builder:
     def add_as(self, result: Value, operator: Operator, *inputs: Value) -> None:
         """Adds a node that makes a value which later nodes already read."""
         self.nodes.append(Node(operator, inputs, (result,), self.origin))
+
+    def constant(self, array: Array) -> Value:
+        """A small one of the compiler's own."""
+        value = Value(TensorType(array.dtype, array.shape), is_constant=True)
+        value.source = Constant(digest_of(array), array.nbytes, array)
+        return value
+
+    def expand(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == shape else self.add(Expand(shape), x)
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.add(Reshape(shape), x)

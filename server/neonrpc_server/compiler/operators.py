@@ -15,6 +15,7 @@ from neonrpc._contract.operators import (
     Convolve,
     MatMul,
     Movement,
+    Pool,
     Recur,
     Shapes,
     Types,
@@ -22,7 +23,9 @@ from neonrpc._contract.operators import (
 )
 from neonrpc._contract.tensors import (
     BYTES,
+    FLOAT16,
     FLOAT32,
+    INT8,
     INT32,
     DType,
     Shape,
@@ -43,7 +46,7 @@ def _floats(*shapes: Shape) -> Types:
     return [TensorType(FLOAT32, shape) for shape in shapes]
 
 
-def _expect(name: str, given: TensorType, shape: Shape, dtype: DType = FLOAT32) -> None:
+def expect(name: str, given: TensorType, shape: Shape, dtype: DType = FLOAT32) -> None:
     if given is not ABSENT_TYPE:
         expect_dtype([given], dtype)
         expect_shape(name, given.shape, shape)
@@ -56,6 +59,15 @@ class Widen:
     def types(self, inputs: Types) -> Types:
         one_of(inputs[0], BYTES)
         return _floats(inputs[0].shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Narrow:
+    """To float16 arithmetic. Unlike a Cast, it refuses a value that overflows."""
+
+    def types(self, inputs: Types) -> Types:
+        expect_dtype(inputs, FLOAT32)
+        return [inputs[0]._replace(dtype=FLOAT16)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +95,7 @@ class Take:
 
     def types(self, inputs: Types) -> Types:
         x, indices = inputs
-        _expect("indices", indices, indices.shape[:1], INT32)
+        expect("indices", indices, indices.shape[:1], INT32)
         axis = resolve_axis("axis", self.axis, x.shape)
         return [x._replace(shape=with_extent(x.shape, axis, *indices.shape))]
 
@@ -93,6 +105,7 @@ class Formula:
     """Elementwise functions in postfix. None stands for the next input."""
 
     terms: tuple[Activation | None, ...]
+    dtype: DType = FLOAT32
 
     @staticmethod
     @cache
@@ -107,8 +120,8 @@ class Formula:
     def types(self, inputs: Types) -> Types:
         if len(inputs) != (arity := self.terms.count(None)):
             raise InvalidArgument(f"it has {len(inputs)} inputs; expected {arity}")
-        expect_dtype(inputs, FLOAT32)
-        return _floats(broadcast([each.shape for each in inputs]))
+        expect_dtype(inputs, self.dtype)
+        return [TensorType(self.dtype, broadcast([each.shape for each in inputs]))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,15 +142,16 @@ class Product:
     """activation(a @ b + [bias] + [residual]), where a may be one row."""
 
     activation: Activation = IDENTITY
+    dtype: DType = FLOAT32
 
     def types(self, inputs: Types) -> Types:
         a, b, bias, residual = inputs
-        expect_dtype([a], FLOAT32)
+        expect_dtype([a], self.dtype)
         (shape,) = MatMul().shapes([(1,) * (len(a.shape) == 1) + a.shape, b.shape])
         shape = shape[-1:] if len(a.shape) == 1 else shape
-        _expect("bias", bias, shape[-1:])
-        _expect("the residual", residual, shape)
-        return _floats(shape)
+        expect("bias", bias, shape[-1:], self.dtype)
+        expect("the residual", residual, shape, self.dtype)
+        return [TensorType(self.dtype, shape)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,14 +161,16 @@ class Conv:
     rule: Convolve
     activation: Activation = IDENTITY
     tile: int | None = None  # Winograd's; 0 for none, and None until it is chosen
+    dtype: DType = FLOAT32
+    overhang: Shape = (0, 0)  # of the first tiles, above the image and before it
 
     def types(self, inputs: Types) -> Types:
         x, weight, bias, residual, _ = inputs
-        expect_dtype([x], FLOAT32)
+        expect_dtype([x], self.dtype)
         (shape,) = self.rule.shapes([x.shape, weight.shape])
-        _expect("bias", bias, weight.shape[:1])
-        _expect("the residual", residual, shape)
-        return _floats(shape)
+        expect("bias", bias, weight.shape[:1], self.dtype)
+        expect("the residual", residual, shape, self.dtype)
+        return [TensorType(self.dtype, shape)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,13 +186,51 @@ class Separable:
 
 
 @dataclass(frozen=True, slots=True)
+class Normalise:
+    """Layer normalisation along the last axis: x, epsilon, [scale], [bias]"""
+
+    centres: bool
+
+    def types(self, inputs: Types) -> Types:
+        x, _, scale, bias = inputs
+        expect("the scale", scale, x.shape[-1:])
+        expect("bias", bias, x.shape[-1:])
+        return _floats(x.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """softmax(queries @ keys * [scale] + [mask]) @ values. The scale and the mask come last."""
+
+    def types(self, inputs: Types) -> Types:
+        queries, keys, values = (each.shape for each in inputs[:3])
+        return _floats(*MatMul().shapes([*MatMul().shapes([queries, keys]), values]))
+
+
+@dataclass(frozen=True, slots=True)
 class WinogradTransform:
     """Of a packed filter."""
 
     tile: int
+    stride: int
 
     def types(self, inputs: Types) -> Types:
         return [inputs[0]._replace(layout=f"winograd{self.tile}")]
+
+
+@dataclass(frozen=True, slots=True)
+class Pooling:
+    """x. An average of int8 also takes the scale and zero point of x, and those of its result."""
+
+    rule: Pool
+
+    def types(self, inputs: Types) -> Types:
+        x, *codings = inputs
+        if codings:
+            expect_dtype([x], INT8)
+        else:
+            one_of(x, [FLOAT32] if self.rule.averages else [FLOAT32, FLOAT16, INT8])
+        return [x._replace(shape=self.rule.shapes([x.shape])[0])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,11 +259,11 @@ class Cell:
     def types(self, inputs: Types) -> Types:
         x, input_weight, hidden_weight, _, bias, _, lengths, h, c = inputs
         (steps, batch, _), (depth, width) = x.shape, input_weight.shape
-        _expect("x", x, (steps, batch, depth))
-        _expect("bias", bias, (width,))
-        _expect("lengths", lengths, (batch,), INT32)
-        _expect("h", h, (batch, hidden_weight.shape[0]))
-        _expect("c", c, (batch, width // 4))
+        expect("x", x, (steps, batch, depth))
+        expect("bias", bias, (width,))
+        expect("lengths", lengths, (batch,), INT32)
+        expect("h", h, (batch, hidden_weight.shape[0]))
+        expect("c", c, (batch, width // 4))
         return [*_floats((steps, *h.shape)), h, c][: 3 if self.rule.kind == "lstm" else 2]
 
 
@@ -242,10 +296,10 @@ class GruStep:
     def types(self, inputs: Types) -> Types:
         gates, hidden, gate_weight, state_weight, bias = inputs
         batch, size = _batch_and_size(gates, 3)
-        _expect("hidden", hidden, (batch, size))
-        _expect("gate_weight", gate_weight, (size, 2 * size))
-        _expect("state_weight", state_weight, (size, size))
-        _expect("bias", bias, (3 * size,))
+        expect("hidden", hidden, (batch, size))
+        expect("gate_weight", gate_weight, (size, 2 * size))
+        expect("state_weight", state_weight, (size, size))
+        expect("bias", bias, (3 * size,))
         return _floats((batch, size), gates.shape, (batch, size))
 
 
@@ -256,11 +310,11 @@ class LstmStep:
     def types(self, inputs: Types) -> Types:
         gates, hidden, cell, weight, bias, peepholes = inputs
         batch, size = _batch_and_size(gates, 4)
-        _expect("hidden", hidden, (batch, size))
-        _expect("cell", cell, (batch, size))
-        _expect("weight", weight, (size, 4 * size))
-        _expect("bias", bias, (4 * size,))
-        _expect("peepholes", peepholes, (3, size))
+        expect("hidden", hidden, (batch, size))
+        expect("cell", cell, (batch, size))
+        expect("weight", weight, (size, 4 * size))
+        expect("bias", bias, (4 * size,))
+        expect("peepholes", peepholes, (3, size))
         return _floats((batch, size), (batch, size))
 
 

@@ -1,5 +1,6 @@
 """Operators on quantised values, each of which stands for (q - zero) * scale."""
 
+import math
 from dataclasses import dataclass
 
 from ..tensors import (
@@ -48,10 +49,18 @@ def _sums(rule: Arithmetic, inputs: Types) -> Types:
     return [TensorType(INT32, rule.shapes([a.shape, b.shape])[0])]
 
 
+def _expect_one(zero: TensorType, axes: slice) -> None:
+    if math.prod(zero.shape[axes]) != 1:
+        raise wrong_shape("a zero point", zero.shape, "one that is the same throughout each sum")
+
+
 @dataclass(frozen=True, slots=True)
 class IntegerMatMul:
     def types(self, inputs: Types) -> Types:
-        return _sums(MatMul(), inputs)
+        types = _sums(MatMul(), inputs)
+        _expect_one(inputs[2], slice(-1, None))
+        _expect_one(inputs[3], slice(-2, -1))
+        return types
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,4 +68,7 @@ class IntegerConvolve:
     rule: Convolve
 
     def types(self, inputs: Types) -> Types:
-        return _sums(self.rule, inputs)
+        types = _sums(self.rule, inputs)
+        _expect_one(inputs[2], slice(None))
+        _expect_one(inputs[3], slice(-3, None))
+        return types

@@ -64,7 +64,7 @@ def along(w: GraphBuilder, x: Operand, axis: int, parameter: Operand) -> Operand
 def _levels(x: Array, scale: Array, zero: Array) -> Array:
     limits = np.iinfo(zero.dtype)
     with np.errstate(all="ignore"):
-        levels = np.nan_to_num(np.rint(x / scale) + zero)
+        levels = np.nan_to_num(np.rint(x / scale) + zero, nan=limits.min)
     return np.asarray(np.clip(levels, limits.min, limits.max), zero.dtype)
 
 

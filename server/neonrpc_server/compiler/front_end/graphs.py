@@ -11,7 +11,7 @@ from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from neonrpc._contract.tensors import INT32
 
 from ..graph import ABSENT, KEPT_NAME, Graph, Node, Value
-from ..operators import Cell, Conv, Formula, Product, Reshape, Take
+from ..operators import Cell, Conv, Formula, Pooling, Product, Reshape, Take
 from . import quantised
 from .builder import FrontEnd
 from .recurrent import cell_weights
@@ -23,7 +23,8 @@ _AS_THEY_ARE = (
     operators.Transpose,
     operators.Slice,
     operators.Expand,
-    operators.Pool,
+    operators.Quantize,
+    operators.Dequantize,
     operators.Reduce,
     operators.Softmax,
     operators.Exact,
@@ -54,10 +55,8 @@ def _add_node(
         return builder.add_all(rule, *inputs)
     types = rule.types([value.type for value in inputs])
     match rule:
-        case operators.Quantize():
-            return [quantised.quantize(builder, *inputs)]
-        case operators.Dequantize():
-            return [quantised.dequantize(builder, *inputs)]
+        case operators.Pool():
+            return builder.add_all(Pooling(rule), *inputs)
         case operators.IntegerMatMul():
             return [quantised.integer_product(builder, *inputs)]
         case operators.IntegerConvolve():

@@ -4,24 +4,36 @@ from collections.abc import Callable, Sequence
 
 from ..graph import Graph
 from ..target import Target
+from .activations import recognise_activations
 from .algorithms import choose_algorithms
 from .bands import cut_into_bands
+from .dequantise import dequantise_late
 from .fold import fold_scales_and_shifts
 from .fuse import fuse_epilogues, fuse_formulas, fuse_separable
+from .halves import compute_in_halves
+from .integers import compute_in_integers
 from .lanes import add_lanes
+from .levels import stay_in_levels
 from .pack import pack_weights
 from .simplify import simplify
 from .split import split_quantised_products
-from .widen import widen_late
+from .transformers import fuse_attention, fuse_norms
+from .widen import widen_the_rest
 
 Pass = Callable[[Graph, Target], Graph]
 
 # These need the weights as the client has them, so they run once, when a model is loaded.
 AT_LOAD: list[Pass] = [
     simplify,
+    dequantise_late,
+    stay_in_levels,
+    compute_in_integers,
     split_quantised_products,
-    widen_late,
+    dequantise_late,
+    widen_the_rest,
+    recognise_activations,
     fold_scales_and_shifts,
+    compute_in_halves,
     pack_weights,
 ]
 # These run for each shape of input, on all of a chain's layers together.
@@ -29,6 +41,8 @@ FOR_A_SHAPE: list[Pass] = [
     add_lanes,
     choose_algorithms,
     fold_scales_and_shifts,
+    fuse_norms,
+    fuse_attention,
     fuse_epilogues,
     fuse_separable,
     fuse_formulas,

@@ -8,15 +8,27 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from neonrpc._contract.operators import Cast, Convolve, Exact, Movement, Softmax, Suppress, TopK
+from neonrpc._contract.operators import (
+    Cast,
+    Convolve,
+    Exact,
+    Movement,
+    Quantize,
+    Softmax,
+    Suppress,
+    TopK,
+)
 from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ..graph import ABSENT, Builder, Graph, Node, Value
-from ..operators import Cell, Conv, Formula, Product, WinogradTransform
+from ..operators import Cell, Conv, Formula, Narrow, Product, WinogradTransform
 from ..target import Target
 from .fold import is_mild_scale
 
-_PANEL = 16
+_PANEL, _FEWEST_CHANNELS = 16, 8
+# Of a value from a board's memory, in multiply-adds. A Pi 4 and a Pi 5 come out much the same.
+_PRICE_OF_MOVING = 6
+_LIGHT_BYTES = 640 << 10  # of weights that stay in a Pi 4's cache
 _LONGEST_GATE = 8  # in nodes
 # These have no bound on their slope.
 _STEEP = {"sqrt", "log", "pow", "thresholded_relu"}
@@ -36,11 +48,12 @@ _SQUASHING = {
     "round",
     "sign",
 }
-_DECIDING = (Softmax, Cell, Cast, Exact, TopK, Suppress)
+_DECIDING = (Softmax, Cell, Exact, Quantize, TopK, Suppress)
 
 
-def may_use_winograd(rule: Convolve, weight: Shape) -> bool:
-    return weight[2:] == (3, 3) and rule.stride == rule.dilation == (1, 1) and rule.groups == 1
+def may_use_winograd(rule: Convolve, weight: Shape, stride: int = 1) -> bool:
+    is_plain = rule.dilation == (1, 1) and rule.groups == 1
+    return is_plain and weight[2:] == (3, 3) and rule.stride == (stride, stride)
 
 
 def choose_algorithms(graph: Graph, target: Target) -> Graph:
@@ -48,40 +61,64 @@ def choose_algorithms(graph: Graph, target: Target) -> Graph:
     magnified = _magnified(graph) if any(tiles.values()) else set()
     builder = Builder(target)
     for node in graph.nodes:
-        if type(node.operator) is Conv:
+        if type(conv := node.operator) is Conv:
             (y,), builder.origin = node.outputs, node.origin
-            tile = node.operator.tile or (0 if y in magnified else tiles.get(y, 0))
-            transformed = builder.add(WinogradTransform(tile), node.inputs[1]) if tile else ABSENT
-            conv = Conv(node.operator.rule, node.operator.activation, tile)
-            node = Node(conv, (*node.inputs[:4], transformed), node.outputs, node.origin)
+            tile = conv.tile or (0 if y in magnified else tiles.get(y, 0))
+            transform = WinogradTransform(tile, conv.rule.stride[0])
+            inputs = *node.inputs[:4], builder.add(transform, node.inputs[1]) if tile else ABSENT
+            overhang = (
+                tuple([int(-extent % tile > 1) for extent in y.shape[2:]]) if tile else (0, 0)
+            )
+            conv = Conv(conv.rule, conv.activation, tile, conv.dtype, overhang)
+            node = Node(conv, inputs, (y,), node.origin)
         builder.nodes.append(node)
     return replace(graph, nodes=builder.nodes)
 
 
 def _is_open(node: Node) -> bool:
-    if type(node.operator) is not Conv or node.operator.tile is not None:
+    if type(conv := node.operator) is not Conv or conv.tile is not None:
         return False
     weight = node.inputs[1]
-    is_plain = weight.type.layout == "filter" and weight.dtype == FLOAT32
-    is_image = len(node.outputs[0].shape) == 4
-    return is_plain and is_image and may_use_winograd(node.operator.rule, weight.shape)
+    is_plain = weight.type.layout == "filter" and weight.dtype == conv.dtype
+    is_image = len(node.outputs[0].shape) == 4 and weight.shape[1] >= _FEWEST_CHANNELS
+    return (
+        is_plain and is_image and any(may_use_winograd(conv.rule, weight.shape, s) for s in (1, 2))
+    )
 
 
 def _quickest_tile(node: Node) -> int:
     """By the shapes alone, so that every machine gives the same bits."""
-    (outputs, inputs), (height, width) = node.inputs[1].shape[:2], node.outputs[0].shape[2:]
+    (outputs, inputs), image = node.inputs[1].shape[:2], node.outputs[0].shape[2:]
     wide_in, wide_out = (_PANEL * math.ceil(count / _PANEL) for count in (inputs, outputs))
+    stride, dtype = node.operator.rule.stride[0], node.operator.dtype
+
+    def moved(matrices: int, blocks: float, scratch: int) -> float:
+        """Heavy weights are read again for each block, and push its scratch out of the cache."""
+        weights = matrices * inputs * wide_out
+        is_light = weights * dtype.itemsize <= _LIGHT_BYTES
+        return _PRICE_OF_MOVING * (weights if is_light else weights * math.ceil(blocks) + scratch)
 
     def cost(tile: int) -> float:  # roughly, in multiply-adds
         if not tile:
-            return (height * width + 4) * 9 * inputs * (wide_out + 4)
-        tiles = math.ceil(height / tile) * math.ceil(width / tile)
-        products = (tiles + 4) * inputs * wide_out
-        return (tile + 2) ** 2 * (products + tiles * (8 + tile) * (wide_in + wide_out))
+            patches = math.prod(image) * 9 * inputs
+            return patches * (wide_out + 3) + moved(9, math.prod(image) / 120, 2 * patches)
+        side, counts = (tile - 1) * stride + 3, [math.ceil(extent / tile) for extent in image]
+        # Up to two outputs of overhang are not computed; see native/kernels/conv2d/winograd.cpp.
+        positions = math.prod(
+            count * side - stride * min(count * tile - extent, 2)
+            for count, extent in zip(counts, image, strict=True)
+        )
+        ragged = _PANEL * sum(count % _PANEL > 0 for count in (inputs, outputs))
+        transforms = (5 + tile // stride) * (wide_in + wide_out + ragged) + 16
+        return float(
+            positions * inputs * wide_out
+            + math.prod(counts) * side**2 * transforms
+            + moved(
+                (tile + 2) ** 2, math.prod(counts) / 64, 3 * positions * (wide_in + wide_out) // 2
+            )
+        )
 
-    # Wide layers come with small images, on which reading larger tiles' weights does not pay.
-    pairs = inputs * outputs
-    return min([0, *([4, 6] if pairs <= 96**2 else [4] if pairs <= 384**2 else [2])], key=cost)
+    return min([0, 2, 4, 6] if stride == 1 and dtype == FLOAT32 else [0, 2, 4], key=cost)
 
 
 def _functions(node: Node) -> set[str]:
@@ -95,6 +132,8 @@ def _is_mild(factor: Value, function: str) -> bool:
 
 
 def _squashes(node: Node) -> bool:
+    if type(node.operator) is Cast:
+        return bool(node.outputs[0].dtype != FLOAT32)
     if type(node.operator) in _DECIDING:
         return True
     terms = node.operator.terms if type(node.operator) is Formula else ()
@@ -139,7 +178,11 @@ def _magnified(graph: Graph) -> set[Value]:
             steep += node.outputs
         if _squashes(node) and node.outputs[0] not in gates:
             squashed += node.outputs if type(operator) in (Conv, Product) else inputs
-        if divides or "pow" in functions or (has_gain and isinstance(operator, Formula | Movement)):
+        if (
+            divides
+            or "pow" in functions
+            or (has_gain and isinstance(operator, Cast | Formula | Movement | Narrow))
+        ):
             gains.update(node.outputs)
 
     def keeps_the_dark(node: Node) -> bool:

@@ -9,11 +9,11 @@ These round differently, which is harmless only while the constants are of ordin
 import math
 from functools import partial
 
-from neonrpc._contract.operators import Expand
 from neonrpc._contract.tensors import FLOAT16
 
 from ..constants import Range
 from ..graph import ABSENT, Builder, Graph, Node, Value
+from ..integer_operators import IntegerConv
 from ..operators import IDENTITY, Conv, Formula, Product
 from ..target import Target
 from .fuse import fuse_pairs, other_operand
@@ -30,9 +30,9 @@ def fold_scales_and_shifts(graph: Graph, target: Target) -> Graph:
     return fuse_pairs(graph, target, (Conv, Product), Formula, partial(_fold, shared))
 
 
-def _is_by_channel(constant: Value, product: Node) -> bool:
+def is_by_channel(constant: Value, product: Node) -> bool:
     shape, result = constant.shape, product.outputs[0].shape
-    channel = 1 - len(result) if type(product.operator) is Conv else -1
+    channel = 1 - len(result) if type(product.operator) in (Conv, IntegerConv) else -1
     return len(shape) <= len(result) and all(
         extent == 1 or (axis == channel and extent == result[axis])
         for axis, extent in enumerate(shape, -len(shape))
@@ -60,9 +60,9 @@ def _fold(shared: set[Value], builder: Builder, product: Node, formula: Node) ->
         return None
     constant = other_operand(product, formula)
     biases = bias.range if bias else Range(math.inf, 0)
-    if not (constant.range and biases and _is_by_channel(constant, product)):
+    if not (constant.range and biases and is_by_channel(constant, product)):
         return None
-    if residual or product.operator.activation != IDENTITY or 0 in y.shape:
+    if residual or product.operator.activation != IDENTITY or 0 in y.shape or y.dtype == FLOAT16:
         return None
     scales = kind in ("mul", "div")
     if scales:
@@ -94,6 +94,6 @@ def _fold(shared: set[Value], builder: Builder, product: Node, formula: Node) ->
     elif not scales:
         bias = vector if kind == "add" else builder.add(Formula.named("neg"), vector)
         channels = (y.shape[1 if is_conv else -1],)
-        bias = bias if bias.shape == channels else builder.add(Expand(channels), bias)
+        bias = builder.expand(bias, channels)
         bias.range = constant.range
     return product._replace(inputs=(x, weight, bias, ABSENT, *rest), outputs=formula.outputs)

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from ..graph import Builder, Graph, Node, Value
+from neonrpc._contract.tensors import FLOAT16
+
+from ..graph import KEPT_NAME, Builder, Graph, Node, Origin, Value
+from ..integer_operators import IntegerConv, IntegerProduct
 from ..operators import IDENTITY, Conv, Formula, Product, Separable
 from ..target import Target
 
@@ -39,6 +42,19 @@ def other_operand(product: Node, formula: Node) -> Value:
     return formula.inputs[1] if formula.inputs[0] is product.outputs[0] else formula.inputs[0]
 
 
+def _both(first: Node, second: Node) -> Origin:
+    if not second.origin.node or first.origin.node == second.origin.node:
+        return second.origin
+    return second.origin._replace(
+        node=f"{first.origin.node} + {second.origin.node}"[-2 * KEPT_NAME :]
+    )
+
+
+def _may_overflow(node: Node) -> bool:
+    """If so, the error must name it, whatever it is fused with."""
+    return bool(node.operator.dtype == FLOAT16)
+
+
 def _epilogue(builder: Builder, product: Node, formula: Node) -> Node | None:
     function, (y,) = formula.operator.function, product.outputs
     if not function or product.operator.activation != IDENTITY:
@@ -51,12 +67,15 @@ def _epilogue(builder: Builder, product: Node, formula: Node) -> Node | None:
     if (residual := other_operand(product, formula)).shape != y.shape:
         return None
     inputs = (*product.inputs[:3], residual, *product.inputs[4:])
-    return product._replace(inputs=inputs, outputs=formula.outputs)
+    origin = _both(product, formula) if _may_overflow(formula) else product.origin
+    return Node(product.operator, inputs, formula.outputs, origin)
 
 
 def fuse_epilogues(graph: Graph, target: Target) -> Graph:
     """activation(product + residual)"""
-    return fuse_pairs(graph, target, (Conv, Product), Formula, _epilogue)
+    return fuse_pairs(
+        graph, target, (Conv, IntegerConv, IntegerProduct, Product), Formula, _epilogue
+    )
 
 
 def _separable(builder: Builder, first: Node, second: Node) -> Node | None:
@@ -72,11 +91,8 @@ def _separable(builder: Builder, first: Node, second: Node) -> Node | None:
         and second.operator.rule.is_pointwise(rest[0].shape)
     ):
         return None
-    origin = second.origin
-    if origin.node:
-        origin = origin._replace(node=f"{first.origin.node} + {origin.node}")
     operator = Separable(first.operator, second.operator)
-    return Node(operator, (x, weight, bias, *rest), second.outputs, origin)
+    return Node(operator, (x, weight, bias, *rest), second.outputs, _both(first, second))
 
 
 def fuse_separable(graph: Graph, target: Target) -> Graph:
@@ -91,8 +107,11 @@ def _formula(builder: Builder, inner: Node, outer: Node) -> Node | None:
     index = outer.inputs.index(middle)
     place = [place for place, term in enumerate(terms) if term is None][index]
     return outer._replace(
-        operator=Formula(terms[:place] + inner.operator.terms + terms[place + 1 :]),
+        operator=replace(
+            outer.operator, terms=terms[:place] + inner.operator.terms + terms[place + 1 :]
+        ),
         inputs=outer.inputs[:index] + inner.inputs + outer.inputs[index + 1 :],
+        origin=_both(inner, outer) if _may_overflow(inner) else outer.origin,
     )
 
 

@@ -13,11 +13,12 @@ from neonrpc._contract.graph import MAX_NODES
 from neonrpc._contract.operators import (
     Cast,
     Concat,
+    Dequantize,
     Exact,
     Expand,
     Lookup,
     NonZero,
-    Pool,
+    Quantize,
     Reduce,
     Require,
     Scatter,
@@ -29,10 +30,23 @@ from neonrpc._contract.operators import (
 from neonrpc._contract.tensors import Shape
 
 from ..graph import Builder, Graph, Node, Value
-from ..operators import Cell, Contiguous, Conv, Formula, Product, Reshape, Take
+from ..integer_operators import Flip, IntegerAdd, IntegerConv, IntegerProduct, PackIntegers, Table
+from ..operators import Cell, Contiguous, Conv, Formula, Narrow, Pooling, Product, Reshape, Take
 from ..target import Target
 
 _MOST_NODES = 4 * MAX_NODES
+# These run for each lane by itself, if their weights or scales differ between the lanes.
+_BY_LANE = (
+    Cell,
+    Conv,
+    Dequantize,
+    IntegerAdd,
+    IntegerConv,
+    IntegerProduct,
+    Pooling,
+    Quantize,
+    Suppress,
+)
 
 
 def add_lanes(graph: Graph, target: Target) -> Graph:
@@ -53,6 +67,7 @@ class _Lanes(Builder):
         self._count = target.lanes
         # For each value that varies, one with every lane's elements, in whatever shape suited.
         self._all: dict[Value, Value] = {}
+        self._packed: dict[Value, list[Value]] = {}
 
     def input(self, x: Value, is_second: bool) -> Value:
         axis = int(is_second)
@@ -91,11 +106,19 @@ class _Lanes(Builder):
         match operator:
             case Reshape():
                 return [self._all[x]]  # it is done when the next node says what form it wants
-            case Cast() | Contiguous() | Formula() if not rest:
+            case Cast() | Contiguous() | Formula() | Flip() | Narrow() if not rest:
                 return self.add_all(operator, self._all[x])
-            case Conv() | Pool() if only_x_varies:
+            case Quantize() | Dequantize() | Table() if only_x_varies:
+                return self.add_all(operator, self._all[x], *rest)
+            case IntegerAdd() if sum(not value.is_constant for value in inputs) == 2:
+                return self.add_all(
+                    operator, *(v if v.is_constant else self._apart(v) for v in inputs)
+                )
+            case Conv() | IntegerConv() | Pooling() if only_x_varies:
                 return self.add_all(operator, self._merged(x), *rest)
-            case Product() if only_x_varies and len(rest[0].shape) == 2 and rank > 1:
+            case Product() | IntegerProduct() if (
+                only_x_varies and len(rest[0].shape) == 2 and rank > 1
+            ):
                 return self.add_all(operator, self._merged(x), *rest)
             case Formula() if rank and all(_may_merge(value, shape) for value in inputs):
                 return self.add_all(
@@ -113,7 +136,10 @@ class _Lanes(Builder):
                 return self.add_all(operator, self._apart(x))
             case Suppress() if all(threshold.is_constant for threshold in inputs[2:]):
                 return self.add_all(operator, *map(self._merged, inputs[:2]), *inputs[2:])
-            case Conv() | Cell() | Suppress():
+            case PackIntegers():  # what is packed cannot be cut up, so it is kept by lane
+                self._packed[node.outputs[0]] = [each for (each,) in self._for_each_lane(node)]
+                return node.outputs
+            case _ if isinstance(operator, _BY_LANE):
                 return self._lane_by_lane(node)
             case Take():
                 return self.add_all(Take(_later(operator.axis)), self._apart(x), *rest)
@@ -141,21 +167,24 @@ class _Lanes(Builder):
         y, *final = self.add_all(node.operator, x, *node.inputs[1:6], *by_sequence)
         return [self._swapped(self.reshape(y, (steps, self._count, batch, y.shape[2]))), *final]
 
-    def _lane_by_lane(self, node: Node) -> Sequence[Value]:
-        """For weights that differ between the lanes."""
-
+    def _for_each_lane(self, node: Node) -> list[Sequence[Value]]:
         def own(x: Value, lane: int) -> Value:
             if x.is_constant:
                 return x
-            rank = len(x.shape)
-            part = Slice((lane, *[0] * rank), (1,) * (rank + 1), (1, *x.shape))
-            return self.reshape(self.add(part, self._apart(x)), x.shape)
+            if x in self._packed:
+                return self._packed[x][lane]
+            return self.reshape(self.part(self._apart(x), 0, range(lane, lane + 1)), x.shape)
 
-        made = [
+        return [
             self.add_all(node.operator, *(own(x, lane) for x in node.inputs))
             for lane in range(self._count)
         ]
-        return [self.add(Concat(0), *parts) for parts in zip(*made, strict=True)]
+
+    def _lane_by_lane(self, node: Node) -> Sequence[Value]:
+        return [
+            self.add(Concat(0), *(self.reshape(part, part.shape or (1,)) for part in parts))
+            for parts in zip(*self._for_each_lane(node), strict=True)
+        ]
 
 
 def _may_merge(x: Value, result: Shape) -> bool:

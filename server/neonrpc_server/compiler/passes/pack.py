@@ -6,7 +6,7 @@ import numpy as np
 
 from neonrpc._contract.layers import NARROWED_FROM
 from neonrpc._contract.operators import Convolve, as_image
-from neonrpc._contract.tensors import FLOAT32, DType, Shape
+from neonrpc._contract.tensors import FLOAT16, FLOAT32, DType, Shape
 
 from ..graph import Builder, Graph, Node, Value
 from ..operators import Cell, Conv, Pack, Product
@@ -24,6 +24,8 @@ def _matrix_dtype(depth: int, columns: int, target: Target) -> DType:
 def stored_dtype(node: Node, target: Target) -> DType:
     """Of the constant weight of a product or a convolution."""
     weight = node.inputs[1].shape
+    if node.operator.dtype == FLOAT16:
+        return FLOAT16
     if type(node.operator) is Product:
         return _matrix_dtype(weight[-2], weight[-1], target)
     rule, pixels = node.operator.rule, math.prod(as_image(node.outputs[0].shape)[2:])
@@ -57,7 +59,7 @@ def pack_filter(builder: Builder, rule: Convolve, weight: Value, dtype: DType = 
     return _pack(builder, Pack(layout, dtype, rule.groups), weight, "weight")
 
 
-def _is_stored(weight: Value) -> bool:
+def is_stored(weight: Value) -> bool:
     return weight.is_constant and not weight.is_widened
 
 
@@ -69,18 +71,17 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
             pass
         elif kind is Cell:
             matrices = [
-                pack_matrices(builder, each) if each and _is_stored(each) else each
+                pack_matrices(builder, each) if each and is_stored(each) else each
                 for each in node.inputs[1:4]
             ]
             node = node._replace(inputs=(node.inputs[0], *matrices, *node.inputs[4:]))
-        elif kind in (Product, Conv) and _is_stored(node.inputs[1]):
+        elif kind in (Product, Conv) and is_stored(node.inputs[1]):
             x, weight, *rest = node.inputs
+            dtype = stored_dtype(node, target)
             if kind is Product:
-                weight = pack_matrices(builder, weight)
+                weight = _pack(builder, Pack("panels", dtype), weight, "weight")
             else:
-                weight = pack_filter(
-                    builder, node.operator.rule, weight, stored_dtype(node, target)
-                )
+                weight = pack_filter(builder, node.operator.rule, weight, dtype)
             node = node._replace(inputs=(x, weight, *rest))
         builder.nodes.append(node)
     return graph.with_nodes(builder.nodes)

@@ -8,7 +8,16 @@ from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from ...graph import Graph, Node, Value
 from ...operators import Contiguous, Formula
 from ...target import Target
-from . import convolution, elementwise, indices, movement, products, recurrent
+from . import (
+    convolution,
+    elementwise,
+    indices,
+    integers,
+    movement,
+    products,
+    recurrent,
+    transformers,
+)
 from .builder import Layouts, Schedule, new_view
 from .views import View
 
@@ -16,9 +25,11 @@ _RULES: dict[type, Callable[[Layouts, Any, Node], View | list[View]]] = {
     **convolution.RULES,
     **elementwise.RULES,
     **indices.RULES,
+    **integers.RULES,
     **movement.RULES,
     **products.RULES,
     **recurrent.RULES,
+    **transformers.RULES,
 }
 
 

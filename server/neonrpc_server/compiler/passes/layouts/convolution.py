@@ -7,34 +7,34 @@ from neonrpc._contract.operators import Convolve, Pool, as_image
 from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ....backend import native
-from ...graph import Node, Value
-from ...operators import Conv, Pack, Separable, WinogradTransform, WinogradWeights
+from ...graph import ABSENT, Node, Value
+from ...operators import Conv, Pack, Pooling, Separable, WinogradTransform, WinogradWeights
 from ..pack import is_depthwise
 from .builder import Layouts, kernel, new_view, plain
-from .products import pack, pack_panels
+from .products import pack
 from .views import View
 
 if TYPE_CHECKING:
     from ...._native import _Convolution, _Sweep, _Windows
 
-_CHANNELS_LAST = (0, 2, 3, 1)
+CHANNELS_LAST = (0, 2, 3, 1)
 _PLANAR_WEIGHTS = 80_000  # floats; the kernel for planes reads them all for every few pixels
 _FEW_PIXELS = 16  # whose channels are turned to the front faster by a copy
 
 
-def _image(layouts: Layouts, value: Value) -> View:
+def image_of(layouts: Layouts, value: Value) -> View:
     return layouts.reshape(layouts[value], as_image(value.shape))
 
 
-def _channels_last(layouts: Layouts, x: View) -> View:
-    return x if x.runs_along(1) else layouts.dense(x, _CHANNELS_LAST)
+def channels_last(layouts: Layouts, x: View) -> View:
+    return x if x.runs_along(1) else layouts.dense(x, CHANNELS_LAST)
 
 
-def _residual(layouts: Layouts, value: Value) -> View | None:
-    return layouts.dense(_image(layouts, value), _CHANNELS_LAST) if value else None
+def residual_of(layouts: Layouts, value: Value) -> View | None:
+    return layouts.dense(image_of(layouts, value), CHANNELS_LAST) if value else None
 
 
-def _windows(x: View, taps: Shape, rule: Convolve | Pool, shape: Shape) -> "_Windows":
+def windows_of(x: View, taps: Shape, rule: Convolve | Pool, shape: Shape) -> "_Windows":
     """A slide over x, whose output has `shape`."""
     batch, channels, height, width = x.shape
     image, channel, row, pixel = x.strides
@@ -61,11 +61,11 @@ def _windows(x: View, taps: Shape, rule: Convolve | Pool, shape: Shape) -> "_Win
 def _describe(
     x: View, conv: Conv, weight: Shape, shape: Shape, planar: bool = False
 ) -> "_Convolution":
-    windows = _windows(x, weight[2:], conv.rule, shape)
-    return windows, shape[1], conv.rule.groups, plain(conv.activation), planar
+    windows = windows_of(x, weight[2:], conv.rule, shape)
+    return windows, shape[1], conv.rule.groups, plain(conv.activation), planar, conv.dtype
 
 
-def _flops(weight: Shape, shape: Shape) -> int:
+def flops_of(weight: Shape, shape: Shape) -> int:
     return 2 * math.prod(shape) * math.prod(weight[1:])
 
 
@@ -83,33 +83,40 @@ def _reads_planes(x: View, rule: Convolve, weight: Shape, shape: Shape, planar: 
     return rule.groups == 1 and (channels <= 4 or (stays_planar and is_light))
 
 
-def _spread(layouts: Layouts, x: View, outputs: int) -> View:
+def spread(layouts: Layouts, x: View, outputs: int) -> View:
     """Repeats each channel for the several outputs that it feeds."""
     batch, channels, *image = x.shape
-    spread = layouts.reshape(x, (batch, channels, 1, *image))
-    spread = spread.expanded((batch, channels, outputs // channels, *image))
-    return layouts.reshape(layouts.dense(spread, (0, 3, 4, 1, 2)), (batch, outputs, *image))
+    if outputs == channels:
+        return x
+    copies = layouts.reshape(x, (batch, channels, 1, *image))
+    copies = copies.expanded((batch, channels, outputs // channels, *image))
+    return layouts.reshape(layouts.dense(copies, (0, 3, 4, 1, 2)), (batch, outputs, *image))
 
 
 def _conv(layouts: Layouts, conv: Conv, node: Node) -> View:
     (image, weight, bias, residual, transformed), (y,) = node.inputs, node.outputs
-    x, weights, shape, rule = _image(layouts, image), layouts[weight], as_image(y.shape), conv.rule
-    layout, flops = weight.type.layout, _flops(weight.shape, shape)
+    x, weights, shape, rule = (
+        image_of(layouts, image),
+        layouts[weight],
+        as_image(y.shape),
+        conv.rule,
+    )
+    layout, flops = weight.type.layout, flops_of(weight.shape, shape)
     if not layout:  # the weights are not constant
         layout = "depthwise" if is_depthwise(rule, weight.shape) else "filter"
         weights = pack(layouts, Pack(layout, FLOAT32, rule.groups), weights)
-    planar = y in layouts.planar and not residual and shape[2] * shape[3] > _FEW_PIXELS
-    extras = [layouts.optional(bias), _residual(layouts, residual)]
+    may_be_planar = not (residual or conv.tile) and conv.dtype == FLOAT32
+    planar = may_be_planar and y in layouts.planar and shape[2] * shape[3] > _FEW_PIXELS
+    extras = [layouts.optional(bias), residual_of(layouts, residual)]
     is_usual = weight.dtype == FLOAT32 and (layout == "depthwise") == is_depthwise(
         rule, weight.shape
     )
 
     if conv.tile:
-        x = x if x.runs_along(3) else _channels_last(layouts, x)
-        padded = extras[0] and pack_panels(layouts, layouts.reshape(extras[0], (1, shape[1])))
-        extras = [padded, extras[1], layouts[transformed]]
-        described = _describe(x, conv, weight.shape, shape, planar)
-        step = kernel(native.winograd_conv_step, described, conv.tile, layouts.target.threads)
+        x, extras = channels_last(layouts, x), [*extras, layouts[transformed]]
+        described = _describe(x, conv, weight.shape, shape)
+        (above, before), threads = conv.overhang, layouts.target.threads
+        step = kernel(native.winograd_conv_step, described, conv.tile, above, before, threads)
     elif is_usual and not residual and _reads_planes(x, rule, weight.shape, shape, planar):
         x = x if x.runs_along(3) else layouts.dense(x)
         flat = x.reshaped((*x.shape[:2], 1, x.shape[2] * x.shape[3]))
@@ -118,21 +125,21 @@ def _conv(layouts: Layouts, conv: Conv, node: Node) -> View:
         make = native.planar_conv_step if layout == "filter" else native.planar_depthwise_conv_step
         step = kernel(make, _describe(x, conv, weight.shape, shape, planar))
     elif layout == "depthwise":
-        x = _channels_last(layouts, x if x.shape[1] == shape[1] else _spread(layouts, x, shape[1]))
+        x = channels_last(layouts, spread(layouts, x, shape[1]))
         step = kernel(native.depthwise_conv_step, _describe(x, conv, weight.shape, shape, planar))
     else:
-        x = _channels_last(layouts, x)
+        x = channels_last(layouts, x)
         described = _describe(x, conv, weight.shape, shape, planar)
         step = kernel(native.direct_conv_step, described, weight.dtype)
-    order = None if planar else _CHANNELS_LAST
-    out = layouts.compute(shape, step, x, weights, *extras, order=order, flops=flops)
+    order = None if planar else CHANNELS_LAST
+    out = layouts.compute(shape, step, x, weights, *extras, order=order, dtype=y.dtype, flops=flops)
     return layouts.reshape(out, y.shape)
 
 
 def _separable(layouts: Layouts, separable: Separable, node: Node) -> View:
     (image, first, first_bias, second, bias, residual), (y,) = node.inputs, node.outputs
-    x, shape = _channels_last(layouts, _image(layouts, image)), as_image(y.shape)
-    middle = new_view((*x.shape[:2], *shape[2:]), FLOAT32, order=_CHANNELS_LAST)  # only described
+    x, shape = channels_last(layouts, image_of(layouts, image)), as_image(y.shape)
+    middle = new_view((*x.shape[:2], *shape[2:]), y.dtype, order=CHANNELS_LAST)  # only described
     step = kernel(
         native.separable_conv_step,
         _describe(x, separable.depthwise, first.shape, middle.shape),
@@ -140,26 +147,39 @@ def _separable(layouts: Layouts, separable: Separable, node: Node) -> View:
         second.dtype,
     )
     weights = layouts[first], layouts.optional(first_bias), layouts[second], layouts.optional(bias)
-    flops = _flops(first.shape, middle.shape) + _flops(second.shape, shape)
+    flops = flops_of(first.shape, middle.shape) + flops_of(second.shape, shape)
     out = layouts.compute(
-        shape, step, x, *weights, _residual(layouts, residual), order=_CHANNELS_LAST, flops=flops
+        shape,
+        step,
+        x,
+        *weights,
+        residual_of(layouts, residual),
+        order=CHANNELS_LAST,
+        dtype=y.dtype,
+        flops=flops,
     )
     return layouts.reshape(out, y.shape)
 
 
-def _pool(layouts: Layouts, pool: Pool, node: Node) -> View:
-    x, shape = _channels_last(layouts, layouts[node.inputs[0]]), node.outputs[0].shape
+def _pool(layouts: Layouts, operator: Pooling, node: Node) -> View:
+    x, shape, pool = (
+        channels_last(layouts, layouts[node.inputs[0]]),
+        node.outputs[0].shape,
+        operator.rule,
+    )
     top, left, bottom, right = pool.padding if pool.counts_padding else (0, 0, 0, 0)
-    pooling = _windows(x, pool.kernel, pool, shape), pool.averages, (top, bottom), (left, right)
-    return layouts.compute(shape, kernel(native.pool_step, pooling), x, order=_CHANNELS_LAST)
+    windows = windows_of(x, pool.kernel, pool, shape)
+    step = kernel(native.pool_step, (windows, pool.averages, (top, bottom), (left, right), x.dtype))
+    codings = map(layouts.optional, node.inputs[1:] or [ABSENT] * 4)
+    return layouts.compute(shape, step, x, *codings, order=CHANNELS_LAST, dtype=x.dtype)
 
 
 def _winograd_transform(layouts: Layouts, operator: WinogradTransform, node: Node) -> View:
     (weight,), tile = node.inputs, operator.tile
-    outputs, inputs = weight.shape[:2]
-    size = (tile + 2) ** 2 * native.packed_bytes(inputs, outputs, FLOAT32) // FLOAT32.itemsize
-    transform = kernel(native.winograd_pack_step, tile, inputs, outputs)
-    return layouts.compute((size,), transform, layouts[weight])
+    (outputs, inputs), dtype = weight.shape[:2], weight.dtype
+    size = (tile + 2) ** 2 * native.packed_bytes(inputs, outputs, dtype) // dtype.itemsize
+    transform = kernel(native.winograd_pack_step, (tile, operator.stride, dtype), inputs, outputs)
+    return layouts.compute((size,), transform, layouts[weight], dtype=dtype)
 
 
 def _winograd_weights(layouts: Layouts, operator: WinogradWeights, node: Node) -> View:
@@ -171,7 +191,7 @@ def _winograd_weights(layouts: Layouts, operator: WinogradWeights, node: Node) -
 RULES: dict[type, Any] = {
     Conv: _conv,
     Separable: _separable,
-    Pool: _pool,
+    Pooling: _pool,
     WinogradTransform: _winograd_transform,
     WinogradWeights: _winograd_weights,
 }

@@ -10,7 +10,7 @@ from neonrpc._contract.tensors import FLOAT32, Shape
 
 from ....backend import native
 from ...graph import KEPT_NAME, Node
-from ...operators import AddBias, Formula, Widen
+from ...operators import AddBias, Formula, Narrow, Widen
 from .builder import Layouts, kernel, new_view, plain
 from .views import View
 
@@ -50,11 +50,11 @@ def _formula(layouts: Layouts, formula: Formula, node: Node) -> View:
         instructions.append((*plain(term), stack[-1], sources))
     operands, order = _side_by_side(layouts, slots, shape)
     strides = [operand.strides for operand in operands]
-    step = kernel(native.formula_step, operands[0].shape, strides, instructions)
-    return layouts.compute(shape, step, *operands, order=order)
+    step = kernel(native.formula_step, formula.dtype, operands[0].shape, strides, instructions)
+    return layouts.compute(shape, step, *operands, order=order, dtype=formula.dtype)
 
 
-def _typed(layouts: Layouts, operator: Cast | Widen | Exact | Where, node: Node) -> View:
+def _typed(layouts: Layouts, operator: Cast | Narrow | Widen | Exact | Where, node: Node) -> View:
     (y,), given = node.outputs, [layouts[value] for value in node.inputs]
     operands, order = _side_by_side(layouts, given, y.shape)
     dtype, shape, strides = given[0].dtype, operands[0].shape, [each.strides for each in operands]
@@ -63,6 +63,8 @@ def _typed(layouts: Layouts, operator: Cast | Widen | Exact | Where, node: Node)
             step = kernel(native.exact_step, operator.function, dtype, shape, strides)
         case Where():
             step = kernel(native.where_step, y.dtype, shape, strides)
+        case Narrow():
+            step = kernel(native.narrow_step, shape, strides)
         case Cast() | Widen():
             step = kernel(native.cast_step, dtype, y.dtype, shape, strides)
     if type(operator) is not Widen:
@@ -127,7 +129,7 @@ def _cum_sum(layouts: Layouts, operator: CumSum, node: Node) -> View:
 
 RULES: dict[type, Any] = {
     Formula: _formula,
-    **dict.fromkeys((Cast, Widen, Exact, Where), _typed),
+    **dict.fromkeys((Cast, Narrow, Widen, Exact, Where), _typed),
     CumSum: _cum_sum,
     Require: _require,
     AddBias: _add_bias,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from neonrpc._contract.tensors import FLOAT32, DType
+from neonrpc._contract.tensors import FLOAT32, DType, Shape
 
 from ....backend import native
 from ...graph import Node, Value
@@ -28,7 +28,11 @@ def pack(layouts: Layouts, operator: Pack, weight: View) -> View:
     if operator.layout == "panels":
         return pack_panels(layouts, weight, operator.dtype)
     if operator.layout == "depthwise":
-        return layouts.reshape(layouts.dense(weight.transposed((1, 2, 3, 0))), (weight.size,))
+        taps = layouts.reshape(layouts.dense(weight.transposed((1, 2, 3, 0))), (weight.size,))
+        if operator.dtype == FLOAT32:
+            return taps
+        narrow = kernel(native.narrow_step, taps.shape, [taps.strides])
+        return layouts.compute(taps.shape, narrow, taps, dtype=operator.dtype)
     groups, depth = operator.groups, math.prod(weight.shape[1:])
     patches = layouts.rows(
         weight.transposed((0, 2, 3, 1)), (groups, weight.shape[0] // groups, depth)
@@ -43,19 +47,23 @@ def matrices(layouts: Layouts, weight: Value, reads_in_place: bool = False) -> V
     return pack_panels(layouts, layouts[weight])
 
 
+def leading_axes(result: Shape, b: Shape) -> tuple[list[int], list[int]]:
+    """Those along which b differs, and the rest. They join a's rows, so no matrix is read twice."""
+    own = [axis for axis, extent in enumerate(b[:-2], len(result) - len(b)) if extent != 1]
+    return own, [axis for axis in range(len(result) - 1) if axis not in own]
+
+
 def _product(layouts: Layouts, product: Product, node: Node) -> View:
     (a, b, bias, residual), shape = node.inputs, node.outputs[0].shape
-    # Axes along which b is the same join a's rows, so no matrix is packed or read twice.
-    rank, (*stacked, depth, columns) = len(shape), b.shape
-    own = [axis for axis, extent in enumerate(stacked, rank - len(b.shape)) if extent != 1]
-    shared = [axis for axis in range(rank - 1) if axis not in own]
-    order, rows = (*own, *shared, rank - 1), math.prod(shape[axis] for axis in shared)
+    (own, shared), (*stacked, depth, columns) = leading_axes(shape, b.shape), b.shape
+    order, rows = (*own, *shared, len(shape) - 1), math.prod(shape[axis] for axis in shared)
     x = layouts[a].expanded((*shape[:-1], depth)).transposed(order)
     x = layouts.rows(x, (math.prod(stacked), rows, depth))
     # For one row, packing would take as long as the product.
     in_place = rows <= 1 and not b.type.layout and layouts[b].is_dense()
     step = kernel(
         native.product_step,
+        x.dtype,
         x.shape,
         (*x.strides[:2], 1),
         columns,
@@ -66,7 +74,7 @@ def _product(layouts: Layouts, product: Product, node: Node) -> View:
     weights = matrices(layouts, b, in_place)
     extras = layouts.optional(bias), layouts.optional(residual, order)
     return layouts.compute(
-        shape, step, x, weights, *extras, order=order, flops=2 * x.size * columns
+        shape, step, x, weights, *extras, order=order, dtype=x.dtype, flops=2 * x.size * columns
     )
 
 

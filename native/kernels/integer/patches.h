@@ -1,0 +1,31 @@
+// What each output pixel reads, as addresses, so that little need be copied.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/window.h"
+
+namespace neonrpc {
+
+// A pixel's patch is its `segments` runs of `length` factors, one after another.
+template <class Factor>
+struct Patches {
+  const Factor** starts;  // [segment][pixel]
+  size_t pixels, segments, length;
+
+  // Each pixel's sum.
+  void add_up(size_t depth, int32_t* out) const;
+};
+
+// One segment for each tap. Those outside the image get `padding`.
+void point_at_taps(const Windows& windows, const int8_t* x, const int8_t* padding, size_t first,
+                   size_t count, const int8_t** starts);
+
+template <class Factor>
+void point_at_rows(const Factor* first, size_t stride, size_t count, const Factor** starts);
+
+// As a Dots holds them, with `offset` added.
+template <class Factor>
+void convert_levels(const int8_t* x, size_t count, int offset, Factor* out);
+
+}  // namespace neonrpc
