@@ -1,7 +1,8 @@
 # Each target makes its own environment under build/. PYTHON chooses the interpreter, and ARGS
 # goes to the target's main command.
 export PYTHON ?= python3
-unexport PYTHONPATH
+# Without its bytecode, an emulated Python spends most of a short run compiling its library.
+unexport PYTHONPATH PYTHONDONTWRITEBYTECODE
 
 project = scripts/environment.sh $(1) --project && build/env/$(1)/bin/python
 pytest = $(call project,$(1)) -m pytest -q $(ARGS)

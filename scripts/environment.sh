@@ -20,7 +20,7 @@ done_with() { echo "$sum" >"$1"; }
 
 if changed "$env/requirements.sum" "requirements/$name.txt" requirements/build.txt; then
   echo "Installing requirements/$name.txt into $env" >&2
-  "$env/bin/pip" install --quiet --requirement "requirements/$name.txt"
+  "$env/bin/pip" install --quiet --no-compile --requirement "requirements/$name.txt"
   done_with "$env/requirements.sum"
 fi
 # Packages that are here only for the model files that they carry.

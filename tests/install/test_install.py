@@ -54,8 +54,10 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_demo_works(source, tmp_path, monkeypatch):
-    if source == "git":  # the sdist compiles every back end, and the clone holds all that it does
-        monkeypatch.setenv("CMAKE_ARGS", "-DNEONRPC_BACKENDS=portable -DNEONRPC_OPTIMIZE=-O0")
+    # The wheel is the optimised build. The sdist compiles every back end, and the clone holds all
+    # that it does.
+    backends = " -DNEONRPC_BACKENDS=portable" if source == "git" else ""
+    monkeypatch.setenv("CMAKE_ARGS", f"-DNEONRPC_OPTIMIZE=-O0{backends}")
     scripts = install(tmp_path, SOURCES[source](tmp_path))
     assert run(scripts / "neonrpc", "demo", cwd=tmp_path).count(" ok\n") == 4
 
