@@ -124,3 +124,14 @@ def test_weights_that_halves_cannot_hold_or_that_are_bytes_keep_their_product(
 ):
     weight = random(128, 128) * np.float32(size)
     assert in_halves(lambda b, x: matmul(b, x, weight), (2, 128), **options) == []
+
+
+@pytest.mark.parametrize(("depth", "kind"), [(8, "IntegerProduct"), (2, "Product")])
+def test_scales_are_repeated_over_merged_axes_if_they_stay_few(random, depth, kind):
+    """A transposed convolution's weights are rearranged so."""
+
+    def write(b, x):
+        weight = dequantised(b, random.bytes(depth, 2, 5, 3), random(5, 1), random.bytes(5, 1))
+        return matmul(b, rounded(b, x, 0.1, np.int8(0)), b.reshape(weight, (depth, 30)))
+
+    assert kinds(after(fuse_formulas, write, (2, depth)))[-1] == kind

@@ -139,5 +139,7 @@ def test_an_overflow_names_its_node_though_a_clip_would_hide_it(device, random, 
 
 def test_a_report_says_which_arithmetic_ran(device, random, has_halves):
     graph = layer(partial(lambda w, b, x: matmul(b, x, w), random(8, 8)), (2, 8))
-    (row,) = device.load(graph, arithmetic="float16").bench(random(2, 8), seconds=0.001).measurements
+    (row,) = (
+        device.load(graph, arithmetic="float16").bench(random(2, 8), seconds=0.001).measurements
+    )
     assert row.arithmetic == ("float16" if has_halves else "float32")

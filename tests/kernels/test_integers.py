@@ -231,3 +231,40 @@ def test_bytes_and_halves_are_transposed(device, random):
                 shape,
             )
             np.testing.assert_array_equal(device.load(graph)(x), x.transpose(axes))
+
+
+@pytest.mark.parametrize("first", [-1, 1, [1, -1, -1, 1], 3])
+def test_sums_take_each_of_two_scales(device, random, first):
+    def write(b, x):
+        zero, weight = np.zeros((), np.int8), levels(random, np.int8, 8, 4)
+        inputs = quantised(b, x, 0.1, zero), weight, zero, np.zeros(4, np.int8)
+        sums = b.cast(b.emit(operators.IntegerMatMul(), *inputs), x.dtype)
+        return b.apply("mul", b.apply("mul", sums, np.array(first, np.float32)), 0.25)
+
+    np.testing.assert_array_equal(*both(device, write, random(3, 8)))
+
+
+@pytest.mark.parametrize("negations", [1, 2, 901])
+def test_arithmetic_on_large_weights_keeps_its_meaning_and_may_be_long(device, random, negations):
+    def write(b, x):
+        weight = dequantised(b, levels(random, np.int8, 1, 2, 64, 64), 0.5, np.int8(3))
+        for _ in range(negations):
+            weight = b.apply("neg", weight)
+        pool = operators.Pool(False, (2, 2), (2, 2), (1, 1), (0, 0, 0, 0))
+        return b.apply("mul", x, b.emit(pool, b.transpose(weight, (0, 1, 3, 2))))
+
+    np.testing.assert_array_equal(*both(device, write, np.ones((1, 2, 32, 32), np.float32)))
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_each_level_keeps_its_scale_through_a_reshape(device, random, axis):
+    shape = (8, 2, 6, 9)
+    along = tuple(extent if own == axis else 1 for own, extent in enumerate(shape))
+
+    def write(result, b, x):
+        weight = dequantised(b, random.bytes(*shape), random(*along), random.bytes(*along))
+        return b.apply("mul", x, b.reshape(weight, result))
+
+    for result in (8, 108), (16, 54), (8, 1, 12, 9), (96, 9), (4, 12, 18), (2, 24, 2, 9), (864,):
+        got, exact = both(device, partial(write, result), np.ones(result, np.float32))
+        np.testing.assert_allclose(got, exact, 1e-6)

@@ -21,7 +21,7 @@ from neonrpc._contract.operators import (
     Slice,
     Transpose,
 )
-from neonrpc._contract.tensors import BYTES, FLOAT32, UINT8, with_extent
+from neonrpc._contract.tensors import BYTES, FLOAT32, UINT8, Shape, with_extent
 
 from ..graph import Builder, Graph, Node, Value, is_scalar, needed_for, substituted
 from ..integer_operators import Flip
@@ -30,6 +30,8 @@ from ..target import Target
 
 _MOVES = (Lookup, Reshape, Slice, Take, Transpose)
 _CONVERSIONS = (Cast, Dequantize, Flip, Quantize)
+_LONGEST_CONVERSION = 8  # in nodes, each of which every later move must pass
+_FEWEST_SHARING = 8  # levels for each scale, where scales have to be repeated
 
 
 def dequantise_late(graph: Graph, target: Target) -> Graph:
@@ -54,6 +56,7 @@ class _Late(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._from_bytes: dict[Value, Node] = {}  # the conversions that may wait
+        self._lengths: dict[Value, int] = {}  # of the way from the bytes to each of them
         self._made: dict[tuple[Any, ...], Value] = {}  # so that equal zero points are one value
 
     def keep(self, node: Node) -> None:
@@ -63,17 +66,17 @@ class _Late(Builder):
     def _note(self, node: Node) -> None:
         kind, x, y = type(node.operator), node.inputs[0], node.outputs[0]
         is_float_cast = kind is Cast and y.dtype == FLOAT32 and not x.is_constant
-        if x.dtype in BYTES and (kind in (Dequantize, Flip) or is_float_cast):
-            self._from_bytes[y] = node
+        converts = x.dtype in BYTES and (kind in (Dequantize, Flip) or is_float_cast)
         # Some files scale and shift their weights' bytes with plain arithmetic.
-        if (
+        rescales = (
             kind is Formula
             and y.is_widened
             and x in self._from_bytes
             and is_scalar(*node.inputs[1:])
             and y.shape == x.shape
-        ):
-            self._from_bytes[y] = node
+        )
+        if (converts or rescales) and (length := self._lengths.get(x, 0)) < _LONGEST_CONVERSION:
+            self._from_bytes[y], self._lengths[y] = node, length + 1
 
     def _apply(self, operator: Any, *inputs: Value) -> Value:
         if y := self._made.get((operator, *inputs)) or self.rewritten(operator, inputs):
@@ -143,10 +146,10 @@ def _may_precede(operator: Any, conversion: Node) -> bool:
         return False
     if type(operator) is Resize:
         return bool(operator.rules[0] == "nearest")
-    if type(operator) is not Pooling or operator.rule.averages or kind is Flip:
+    if type(operator) is not Pooling or operator.rule.averages or kind not in (Cast, Dequantize):
         return False
     rule = operator.rule
-    keeps_order = not coding or bool(coding[0].range and coding[0].range.is_positive)
+    keeps_order = kind is Cast or bool(coding[0].range and coding[0].range.is_positive)
     # A window that is all padding gives minus infinity, which no level stands for.
     is_never_empty = rule.dilation == (1, 1) and all(
         pad < taps for pad, taps in zip(rule.padding, rule.kernel * 2, strict=True)
@@ -157,7 +160,7 @@ def _may_precede(operator: Any, conversion: Node) -> bool:
 def _moved(
     builder: Builder, operator: Any, inputs: Sequence[Value], parameter: Value
 ) -> Value | None:
-    """A scale or a zero point for the result of the move, if there is one that is no larger."""
+    """A scale or a zero point for the result of the move, if there is a small one."""
     if is_scalar(parameter):
         return builder.reshape(parameter, ())
     (x, *indices), result = inputs, operator.types([value.type for value in inputs])[0].shape
@@ -166,11 +169,7 @@ def _moved(
     varying = [axis for axis, extent in enumerate(shape) if extent != 1]
     match operator:
         case Reshape():
-            place = math.prod(x.shape[: varying[0]]), shape[varying[0]]
-            for axis, extent in enumerate(result if len(varying) == 1 else ()):
-                if (math.prod(result[:axis]), extent) == place:
-                    return builder.reshape(parameter, with_extent((1,) * len(result), axis, extent))
-            return None
+            return _reshaped(builder, parameter, x.shape, result) if len(varying) == 1 else None
         case Slice():
             start = tuple(at if axis in varying else 0 for axis, at in enumerate(operator.start))
             size = tuple(extent if axis in varying else 1 for axis, extent in enumerate(result))
@@ -182,3 +181,19 @@ def _moved(
         case Lookup() if shape[1:-1] != x.shape[1:-1]:
             parameter = builder.add(Expand((shape[0], *x.shape[1:-1], shape[-1])), parameter)
     return builder.add(operator, parameter, *indices)
+
+
+def _reshaped(builder: Builder, parameter: Value, shape: Shape, result: Shape) -> Value | None:
+    """Its one axis may be merged with others, as a transposed convolution's outputs are."""
+    count, size = math.prod(parameter.shape), math.prod(shape)
+    before = math.prod(shape[: parameter.shape.index(count)])
+    for axis, extent in enumerate(result if size else ()):
+        outer, rest = divmod(before, math.prod(result[:axis]))
+        if rest or extent % (outer * count):
+            continue
+        if extent > count and extent * _FEWEST_SHARING > size:
+            return None
+        merged = outer, count, extent // (outer * count)
+        repeated = builder.expand(builder.reshape(parameter, (1, count, 1)), merged)
+        return builder.reshape(repeated, with_extent((1,) * len(result), axis, extent))
+    return None

@@ -23,6 +23,7 @@ from .pack import is_depthwise
 _DEEPEST = 2**31 // 255**2  # terms, of which int32 holds any sum
 _MOST_TAPS = 2**15  # of the depthwise kernel
 _PRODUCTS = (IntegerConv, IntegerProduct)
+_ONE = Range(1, 1, has_zero=False, is_positive=True)
 
 
 def compute_in_integers(graph: Graph, target: Target) -> Graph:
@@ -132,7 +133,7 @@ def _as_floats(builder: Builder, product: Node, cast: Node) -> Node | None:
         return None
     builder.origin = product.origin
     one = builder.constant(np.ones((), FLOAT32))
-    one.range = Range(1, 1, has_zero=False)
+    one.range = _ONE
     return _changed(product, cast, scales=_by_output(builder, product, one))
 
 
@@ -152,7 +153,7 @@ def _scaled(builder: Builder, product: Node, formula: Node) -> Node | None:
         return None
     if function.kind == "add":
         return _changed(product, formula, bias=_by_output(builder, product, other))
-    if scales.range != Range(1, 1, has_zero=False):  # two scales may overflow where each would not
+    if scales.range != _ONE:  # two scales may overflow where each would not
         return None
     return _changed(product, formula, scales=_by_output(builder, product, other))
 
