@@ -2,7 +2,8 @@
 // back end gives the same results:
 //
 //   centred(levels, zero, to)   level - zero, as floats
-//   round_to_levels(y, zero)    y rounded to even, plus zero, saturated; y must not be NaN
+//   to_levels(sum, zero)        of a sum with kRounder: the whole number, plus zero, saturated; the
+//                               sum must not be NaN
 //   look_up                     maps a run of levels; entry i is for the level whose bits are i
 //
 // A Dots sums the products of a tile of kRows rows, exactly, and wraps round only as int32 does.
@@ -28,6 +29,11 @@ namespace neonrpc::NEONRPC_ISA {
 
 inline constexpr size_t kLevels = sizeof(Levels), kLevelVectors = kLevels / kLanes;
 
+// Adding this to a small number rounds it to an integer, which lands in the sum's lowest bits. That
+// takes half the time of the instructions that convert.
+inline constexpr float kRounder = 0x1.8p23f;
+inline constexpr int32_t kRounderBits = 0x4b400000;
+
 template <bool kPartial>
 NEONRPC_INLINE Levels load_lanes(const int8_t* from, size_t count) {
   return kPartial ? load_first<Levels>(from, count) : load<Levels>(from);
@@ -48,3 +54,14 @@ NEONRPC_INLINE Levels minimum(Levels a, Levels b) { return a < b ? a : b; }
 #else
 #include "simd/plain_integer.h"
 #endif
+
+namespace neonrpc::NEONRPC_ISA {
+
+NEONRPC_INLINE Levels round_to_levels(const F32 (&y)[kLevelVectors], const ZeroPoint& zero) {
+  F32 sums[kLevelVectors];
+  NEONRPC_UNROLL
+  for (size_t v = 0; v < kLevelVectors; ++v) sums[v] = y[v] + kRounder;
+  return to_levels(sums, zero);
+}
+
+}  // namespace neonrpc::NEONRPC_ISA

@@ -3,11 +3,6 @@
 
 namespace neonrpc::neon {
 
-// Adding this to a small number rounds it to an integer, which lands in the sum's lowest bits. That
-// takes half the time of the instructions that convert.
-inline constexpr float kIntegerRounder = 0x1.8p23f;
-inline constexpr int32_t kIntegerRounderBits = 0x4b400000;
-
 NEONRPC_INLINE void widen(Levels levels, I32 (&to)[4]) {
   const I16 low = vmovl_s8(vget_low_s8(levels)), high = vmovl_high_s8(levels);
   to[0] = widen_low(low), to[1] = widen_high(low), to[2] = widen_low(high),
@@ -18,7 +13,7 @@ NEONRPC_INLINE void centred(Levels levels, int8_t zero, F32 (&to)[4]) {
   const Levels zeros = splat_level(zero);
   const I16 halves[] = {vsubl_s8(vget_low_s8(levels), vget_low_s8(zeros)),
                         vsubl_high_s8(levels, zeros)};
-  const I32 rounder = vdupq_n_s32(kIntegerRounderBits);
+  const I32 rounder = vdupq_n_s32(kRounderBits);
   NEONRPC_UNROLL
   for (int i = 0; i < 2; ++i) {
     to[2 * i] = F32(vaddw_s16(rounder, vget_low_s16(halves[i]))) - F32(rounder);
@@ -27,13 +22,13 @@ NEONRPC_INLINE void centred(Levels levels, int8_t zero, F32 (&to)[4]) {
 }
 
 struct ZeroPoint {
-  ZeroPoint(int8_t zero) : offset(vdupq_n_s32(kIntegerRounderBits - zero)) {}
+  ZeroPoint(int8_t zero) : offset(vdupq_n_s32(kRounderBits - zero)) {}
   I32 offset;
 };
 
 // A sum that is too large for the rounder has bits so far from the rounder's that it saturates.
-NEONRPC_INLINE Levels round_to_levels(const F32 (&y)[4], const ZeroPoint& zero) {
-  const auto whole = [&](int i) { return vqsubq_s32(I32(y[i] + kIntegerRounder), zero.offset); };
+NEONRPC_INLINE Levels to_levels(const F32 (&sums)[4], const ZeroPoint& zero) {
+  const auto whole = [&](int i) { return vqsubq_s32(I32(sums[i]), zero.offset); };
   return vqmovn_high_s16(vqmovn_s16(narrow(whole(0), whole(1))), narrow(whole(2), whole(3)));
 }
 

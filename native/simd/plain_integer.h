@@ -13,11 +13,12 @@ NEONRPC_INLINE void centred(Levels levels, int8_t zero, F32 (&to)[kLevelVectors]
 
 using ZeroPoint = int32_t;
 
-NEONRPC_INLINE Levels round_to_levels(const F32 (&y)[kLevelVectors], ZeroPoint zero) {
+NEONRPC_INLINE Levels to_levels(const F32 (&sums)[kLevelVectors], ZeroPoint zero) {
   I32 whole[kLevelVectors];
   NEONRPC_UNROLL
   for (size_t v = 0; v < kLevelVectors; ++v) {
-    whole[v] = round_to_int(at_least(at_most(y[v], 256), -256)) + zero;
+    whole[v] =
+        I32(at_least(at_most(sums[v], kRounder + 256), kRounder - 256)) - (kRounderBits - zero);
   }
   return saturate(whole);
 }

@@ -29,7 +29,7 @@ template <class Dots, size_t kRows, size_t kVectors, class Weight>
   typename Dots::Sums first[kVectors];
   NEONRPC_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
-    first[v] = Dots::start(first_sums(panel.head, v, panel.x_zero + Dots::kOffset));
+    first[v] = Dots::start(panel.results.first_sums(panel.head, v, panel.x_zero + Dots::kOffset));
   }
   for (size_t pixel = begin; pixel != end; pixel += kRows) {
     typename Dots::Sums sums[kRows][kVectors];

@@ -15,7 +15,7 @@ template <class Taps, size_t kTaps, size_t kPixels>
                                   const PanelHead& head, int x_zero, const PanelResults& results) {
   I32 first[kLevelVectors];
   NEONRPC_UNROLL
-  for (size_t v = 0; v < kLevelVectors; ++v) first[v] = first_sums(head, v, x_zero);
+  for (size_t v = 0; v < kLevelVectors; ++v) first[v] = results.first_sums(head, v, x_zero);
   const size_t taps = kTaps > 0 ? kTaps : patches.segments, pixels = patches.pixels;
   const auto* weights = reinterpret_cast<const typename Taps::Weight*>(head.weights());
   for (size_t next = 0; next < pixels; next += kPixels) {

@@ -34,6 +34,14 @@ class PanelResults {
       };
       scales_[v] = part(operands.scales), bias_[v] = part(operands.bias);
     }
+    if (type_ == Type::kInt8) move_bias_into_sums();
+  }
+
+  // What a column's sum starts from, so that x's zero point counts for nothing.
+  simd::I32 first_sums(const PanelHead& head, size_t vector, int x_zero) const {
+    using namespace simd;
+    const U32 sums = load<U32>(head.sums + vector * kLanes) * uint32_t(-x_zero);
+    return I32(is_bias_whole_ ? sums + U32(whole_bias_[vector]) : sums);
   }
 
   template <size_t kRows, size_t kVectors>
@@ -53,8 +61,15 @@ class PanelResults {
     }
     if (type_ == Type::kFloat32) return store_all(y, out);
     Levels levels[kRows][1];
+    if (!is_bias_whole_) {
+      NEONRPC_UNROLL
+      for (size_t row = 0; row < kRows; ++row) {
+        NEONRPC_UNROLL
+        for (size_t v = 0; v < kLevelVectors; ++v) y[row][v] += kRounder;
+      }
+    }
     NEONRPC_UNROLL
-    for (size_t row = 0; row < kRows; ++row) levels[row][0] = rounding_.round(y[row]);
+    for (size_t row = 0; row < kRows; ++row) levels[row][0] = rounding_.take(y[row]);
     if (rounding_.clamps()) {
       NEONRPC_UNROLL
       for (size_t row = 0; row < kRows; ++row) levels[row][0] = rounding_.clamp(levels[row][0]);
@@ -69,6 +84,23 @@ class PanelResults {
   }
 
  private:
+  // A file's bias is nearly always a whole number of the sums' units. If the sums start from that,
+  // one multiply-add both scales and rounds them.
+  void move_bias_into_sums() {
+    using namespace simd;
+    U32 worst{};
+    NEONRPC_UNROLL
+    for (size_t v = 0; v < kLevelVectors; ++v) {
+      const F32 units = bias_[v] * over_normal(splat(1), at_least(scales_[v], 0x1p-60f));
+      const F32 whole = at_least(at_most(units, 0x1p21f), -0x1p21f) + kRounder;
+      whole_bias_[v] = I32(whole) - kRounderBits;
+      worst = greater(worst, U32(abs(fma(kRounder - whole, scales_[v], bias_[v]))));
+    }
+    constexpr uint32_t kHarmless = 0x39000000;  // 2^-13 of a step
+    is_bias_whole_ = !any_above(worst, kHarmless);
+    if (is_bias_whole_) std::fill_n(bias_, kLevelVectors, splat(kRounder));
+  }
+
   template <class Vector, size_t kRows, size_t kVectors>
   NEONRPC_INLINE static void store_all(const Vector (&values)[kRows][kVectors],
                                        Rows<std::byte> out) {
@@ -81,16 +113,13 @@ class PanelResults {
   }
 
   simd::F32 scales_[simd::kLevelVectors], bias_[simd::kLevelVectors];
+  simd::I32 whole_bias_[simd::kLevelVectors];
+  bool is_bias_whole_ = false;
   Rounding rounding_;
   Type type_;
   size_t bytes_;
   Rows<std::byte> home_, out_;
 };
-
-// What x's zero point adds to each column's sum.
-inline simd::I32 first_sums(const PanelHead& head, size_t vector, int x_zero) {
-  return simd::I32(simd::load<simd::U32>(head.sums + vector * simd::kLanes) * uint32_t(-x_zero));
-}
 
 // The table, or the residual and the activation, on some columns of a block that is still cached.
 inline void finish_block(const IntegerConv& conv, const IntegerOperands& operands, size_t first,

@@ -28,6 +28,9 @@ class Rounding {
   NEONRPC_INLINE simd::Levels round(const simd::F32 (&steps)[simd::kLevelVectors]) const {
     return simd::round_to_levels(steps, zero_);
   }
+  NEONRPC_INLINE simd::Levels take(const simd::F32 (&with_rounder)[simd::kLevelVectors]) const {
+    return simd::to_levels(with_rounder, zero_);
+  }
   NEONRPC_INLINE simd::Levels clamp(simd::Levels levels) const {
     return simd::minimum(simd::maximum(levels, low_), high_);
   }
