@@ -13,7 +13,7 @@ from neonrpc_server.compiler.passes import cut_into_bands
 from neonrpc_server.compiler.target import Target
 from quantised_graphs import quantised_network
 
-SHAPE, CACHE = (1, 4, 64, 32), 16 << 10  # the image is as large as two such shares
+SHAPE, CACHE = (1, 4, 64, 64), 16 << 10  # the image is as large as four such shares
 
 
 def two_convolutions(random, b, x):
@@ -24,11 +24,11 @@ def test_each_row_is_computed_once_and_the_image_between_never_exists_whole(rand
     graph = after(cut_into_bands, partial(two_convolutions, random), SHAPE, cache_bytes=CACHE)
     nodes = running(graph, "Conv")
     first, second = ([n for n in nodes if n.operator.rule.stride[0] == stride] for stride in (1, 2))
-    assert len(second) == 4
+    assert len(second) == 8
     assert [sum(n.outputs[0].shape[2] for n in own) for own in (first, second)] == [64, 32]
     assert nodes.index(second[0]) < nodes.index(first[-2])
-    assert max(node.inputs[0].shape[2] for node in second) <= 19
-    assert [n.operator.rule.padding[::2] for n in second] == [(2, 0), (0, 0), (0, 0), (0, 1)]
+    assert max(node.inputs[0].shape[2] for node in second) <= 11
+    assert [n.operator.rule.padding[::2] for n in second] == [(2, 0), *[(0, 0)] * 6, (0, 1)]
 
 
 def test_threads_share_larger_bands(random):
@@ -37,7 +37,7 @@ def test_threads_share_larger_bands(random):
 
 
 @pytest.mark.parametrize(
-    ("shape", "cache"), [(SHAPE, 2 * CACHE), ((2, *SHAPE[1:]), CACHE), ((1, 4, 16, 128), CACHE)]
+    ("shape", "cache"), [(SHAPE, 2 * CACHE), ((2, *SHAPE[1:]), CACHE), ((1, 4, 16, 256), CACHE)]
 )
 def test_an_image_that_fits_a_batch_and_a_low_image_stay_whole(random, shape, cache):
     graph = after(cut_into_bands, partial(two_convolutions, random), shape, cache_bytes=cache)
@@ -60,7 +60,7 @@ def block_of_a_detector(random, b, x):
 
 def test_a_run_goes_through_tiles_shortcuts_and_concatenations(random):
     write = partial(block_of_a_detector, random)
-    graph = after(cut_into_bands, write, (1, 8, 64, 64), cache_bytes=128 << 10)
+    graph = after(cut_into_bands, write, (1, 8, 64, 64), cache_bytes=96 << 10)
     assert any(node.operator.tile for node in running(graph, "Conv"))
     assert all(node.outputs[0].shape[2] < 32 for node in running(graph)[:-1])
 
@@ -82,7 +82,7 @@ def test_no_bit_of_tiles_or_of_levels_depends_on_the_bands(random, monkeypatch, 
     x = random(1, 8, height, 64)
     x[0, 3, 40, 9] = np.inf
     for write, cache in (
-        (partial(block_of_a_detector, random), 128 << 10),
+        (partial(block_of_a_detector, random), 96 << 10),
         (partial(quantised_network, random, np.int8), 4 << 10),
     ):
         x = x[:, :, : height - height % 4] if cache < 1 << 16 else x
@@ -113,7 +113,7 @@ def test_no_bit_depends_on_the_bands(random, monkeypatch):
     for _ in range(120):
         x = random(1, 3, random.between(20, 90), 40)
         graph = layer(partial(any_stages, random), x.shape)
-        whole, cut, is_cut = results_by_cache(monkeypatch, graph, x, random.pick(500, 1000, 4000))
+        whole, cut, is_cut = results_by_cache(monkeypatch, graph, x, random.pick(250, 500, 2000))
         assert_same_bits(cut, whole)
         assert np.isfinite(whole).all()
         banded += is_cut

@@ -114,7 +114,7 @@ def _quickest_tile(node: Node) -> int:
             positions * inputs * wide_out
             + math.prod(counts) * side**2 * transforms
             + moved(
-                (tile + 2) ** 2, math.prod(counts) / 64, 3 * positions * (wide_in + wide_out) // 2
+                (tile + 2) ** 2, math.prod(counts) / 64, 5 * positions * (wide_in + wide_out) // 2
             )
         )
 

@@ -75,7 +75,7 @@ def _weight_bytes(stage: _Stage) -> int:
 def cut_into_bands(graph: Graph, target: Target) -> Graph:
     # Threads share each band. One alone has the use of more than its own part of the cache.
     cache = target.cache_bytes * max(target.threads, 2)
-    if all(node.outputs[0].type.nbytes <= cache // 2 for node in graph.nodes):
+    if all(node.outputs[0].type.nbytes <= cache for node in graph.nodes):
         return graph
     builder, start = Builder(target), 0
     builder.nodes += [node for node in graph.nodes if _is_stored(node)]
@@ -116,7 +116,7 @@ def _run_from(
             break
         stages.append(stage)
         waiting = [y for y in (*waiting, *stage.node.outputs) if last_use.get(y, 0) > place]
-        if sum(y.type.nbytes for y in waiting) <= cache // 2:
+        if sum(y.type.nbytes for y in waiting) <= cache:
             break
     # What must also exist whole is not read through a window, which would take a copy of it all.
     for place in reversed(range(len(stages))):

@@ -20,7 +20,7 @@ from .fold import is_by_channel
 from .fuse import fuse_pairs, other_operand
 from .pack import is_depthwise
 
-_DEEPEST = 2**31 // 255**2  # terms, of which int32 holds any sum
+_DEEPEST = 2**15  # terms, of which int32 holds any sum with its bias
 _MOST_TAPS = 2**15  # of the depthwise kernel
 _PRODUCTS = (IntegerConv, IntegerProduct)
 _ONE = Range(1, 1, has_zero=False, is_positive=True)

@@ -33,7 +33,9 @@ _ELEMENTWISE = {
 def _elementwise(layouts: Layouts, operator: Any, node: Node) -> View:
     """The result is laid out as the first operand is."""
     (x, *rest), (y,) = node.inputs, node.outputs
-    order, count = layouts[x].order(), math.prod(y.shape)
+    # What must be turned is better turned as bytes.
+    turns_first = type(operator) is Dequantize and y in layouts.planar
+    order, count = None if turns_first else layouts[x].order(), math.prod(y.shape)
     operands = [layouts.optional(x, order), *map(layouts.optional, rest[:2])]
     if type(operator) is IntegerAdd:
         operands += [layouts.optional(rest[2], order), *map(layouts.optional, rest[3:])]
