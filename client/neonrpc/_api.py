@@ -25,27 +25,36 @@ from ._layers.feedforward import (
 )
 from ._layers.graph import Graph
 from ._layers.layer import Layer, Sequential
+from ._layers.pictures import Decode, Detections, Letterbox, TopK
 from ._layers.recurrent import GRU, LSTM
+from ._layers.sound import ISTFT, STFT, Frames, LogMel
 from ._model import Model
 from ._report import Report
 from ._stream import Stream
 
 __all__ = [
     "GRU",
+    "ISTFT",
     "LSTM",
+    "STFT",
     "Conv2d",
     "Crop",
     "DeadlineExceeded",
+    "Decode",
     "Dense",
+    "Detections",
     "Device",
     "Error",
     "Expression",
+    "Frames",
     "Graph",
     "Info",
     "Interpolate",
     "InvalidArgument",
     "Layer",
+    "Letterbox",
     "LimitExceeded",
+    "LogMel",
     "Model",
     "Overloaded",
     "Report",
@@ -55,6 +64,7 @@ __all__ = [
     "StateLost",
     "Stream",
     "Timing",
+    "TopK",
     "Transpose",
     "Unauthenticated",
     "Unavailable",

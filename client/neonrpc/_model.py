@@ -7,7 +7,7 @@ from typing import Any
 from ._arguments import options
 from ._arguments.tensors import as_tensor
 from ._contract.errors import LimitExceeded, refuse
-from ._contract.layers import ARITHMETICS, PRECISIONS, Recurrent
+from ._contract.layers import ARITHMETICS, PRECISIONS
 from ._contract.requests import MAX_LENGTHS, MAX_NAME, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
@@ -54,8 +54,7 @@ class Model:
         name = _name(layer, name)
         self._title = repr(name) if name else type(layer).__name__
         self._ports, self._layout = Ports(layer), StateLayout(layer)
-        self._is_recurrent = any(isinstance(part, Recurrent) for part in layer._parts)
-        self._is_plain = not any(isinstance(part, GraphPart) for part in layer._parts)
+        self._is_plain = self._ports.is_plain
         self._precision = options.choice("precision", precision, PRECISIONS)
         self._arithmetic = options.choice("arithmetic", arithmetic, ARITHMETICS)
         self._residents = Residents(
@@ -108,7 +107,6 @@ class Model:
             self._settings,
             self._ports,
             self._layout,
-            self._is_recurrent,
             count or 0,
             state,
         )
@@ -131,4 +129,6 @@ class Model:
         return Run(inputs[0], more_inputs=inputs[1:])
 
     def _resident(self, request: Run) -> ModelTransport:
-        return self._residents.for_shapes(tuple(x.shape for x in (request.x, *request.more_inputs)))
+        return self._residents.for_shapes(
+            self._residents.shapes_for((request.x, *request.more_inputs))
+        )

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from ._arguments import options
-from ._contract.errors import InvalidArgument, StateLost, refuse
+from ._contract.errors import Error, InvalidArgument, StateLost, refuse
 from ._contract.parts import check_parts
 from ._contract.requests import Feed, Open, ReadState, Reset
 from ._contract.tensors import Array, Shape
@@ -32,7 +32,6 @@ class Stream:
         settings: Settings,
         ports: Ports,
         layout: StateLayout,
-        is_recurrent: bool,
         lanes: int,
         state: Any,
     ) -> None:
@@ -42,7 +41,7 @@ class Stream:
             ports,
             layout,
         )
-        self._is_recurrent, self._lanes = is_recurrent, lanes
+        self._has_time, self._lanes = residents.has_time, lanes
         self._lock = threading.Lock()
         self._why_ended = ""
         self._process = os.getpid()
@@ -69,7 +68,10 @@ class Stream:
 
     def feed(self, frames: Inputs) -> Any:
         """Advance by many frames, along the first axis, in one message."""
-        return self._ports.present(frames, self._feed(self._ports.read("frames", frames)))
+        inputs = self._ports.read("frames", frames)
+        if self._residents.takes_samples and inputs[0].ndim == (2 if self._lanes else 1):
+            return self.step(inputs[0])  # samples are their own axis of time
+        return self._ports.present(frames, self._feed(inputs))
 
     def map(self, frames: Iterable[Inputs], window: int = 8) -> Iterator[Any]:
         """Step through any iterable with up to `window` steps in flight; results come in order.
@@ -151,7 +153,7 @@ class Stream:
         return chosen
 
     def _as_a_step(self, error: InvalidArgument, inputs: Sequence[Array]) -> InvalidArgument:
-        if not self._is_recurrent:
+        if not self._has_time:
             return error
         return InvalidArgument(f"frame has shape {inputs[0].shape}; as one time step, {error}")
 
@@ -168,22 +170,30 @@ class Stream:
 
     def _prepare(self, series: int, frame: Inputs) -> Prepared:
         inputs = self._ports.read("frame", frame)
+        timed = [x[None] for x in inputs]
 
         def post() -> Posted:
-            timed = [x[None] for x in inputs]
             transport = cast(PipelinedStream, self._transport_for(timed))
             reply = transport.post(self._settings, Feed(timed[0], tuple(timed[1:]), series))
 
             def result() -> Any:
                 try:
                     return self._ports.present(frame, [y[0, ...] for y in reply()])
-                except InvalidArgument as error:
+                except Error as error:
                     self._series = max(self._series, series + 1)
-                    raise self._as_a_step(error, inputs) from None
+                    if isinstance(error, InvalidArgument):
+                        raise self._as_a_step(error, inputs) from None
+                    raise
 
             return result
 
+        if self._residents.takes_jpeg:  # a file is refused for its values, whatever its length
+            return Prepared(self._shapes_for(timed), post)
         return Prepared([x.shape for x in inputs], post)
+
+    def _shapes_for(self, inputs: Sequence[Array]) -> tuple[Shape, ...]:
+        lead = (1,) if self._has_time else ()
+        return self._residents.shapes_for(inputs, 2 if self._lanes else 1, lead)
 
     def _feed(self, inputs: Sequence[Array]) -> Sequence[Array]:
         self._catch_up()
@@ -194,10 +204,7 @@ class Stream:
 
     def _transport_for(self, inputs: Sequence[Array]) -> StreamTransport:
         """Frames of a new shape move the state to the graph for that shape, if it fits there."""
-        shapes: tuple[Shape, ...] = ()
-        if self._residents.is_open:
-            lead, first_axis = (1,) if self._is_recurrent else (), 2 if self._lanes else 1
-            shapes = tuple(lead + x.shape[first_axis:] for x in inputs)
+        shapes = self._shapes_for(inputs)
         with self._lock:
             self._check_not_ended()
             old = self._transport

@@ -24,7 +24,7 @@ Enum named(std::string_view name, std::initializer_list<std::string_view> names)
 
 inline Type type_of(const py::dtype& dtype) {
   const char code[] = {dtype.kind(), char('0' + dtype.itemsize())};
-  return named<Type>({code, 2}, {"f4", "f2", "i1", "u1", "i4", "i8", "b1"});
+  return named<Type>({code, 2}, {"f4", "f2", "i1", "u1", "i4", "i8", "b1", "i2"});
 }
 
 inline Precision precision_of(const py::dtype& dtype) {

@@ -1,4 +1,5 @@
-// The types of a tensor's elements. A bool is a byte, of which all but 0 are true.
+// The types of a tensor's elements. A bool is a byte, of which all but 0 are true. int16 is only for
+// samples of sound, which are cast to float32 at once.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +10,10 @@ namespace neonrpc {
 
 using Half = uint16_t;  // the bits of a float16
 
-enum class Type { kFloat32, kFloat16, kInt8, kUint8, kInt32, kInt64, kBool };
+enum class Type { kFloat32, kFloat16, kInt8, kUint8, kInt32, kInt64, kBool, kInt16 };
 
 constexpr size_t size_of(Type type) {
-  constexpr size_t kSizes[] = {4, 2, 1, 1, 4, 8, 1};
+  constexpr size_t kSizes[] = {4, 2, 1, 1, 4, 8, 1, 2};
   return kSizes[int(type)];
 }
 

@@ -1,11 +1,22 @@
 """Turns whatever the caller passes into the arrays that kernels take."""
 
+import os
 from typing import Any
 
 import numpy as np
 
-from .._contract.errors import InvalidArgument, LimitExceeded
-from .._contract.tensors import BOOL, FLOAT32, INT64, MAX_RANK, UINT8, Array, DType, check_rank
+from .._contract.errors import InvalidArgument, LimitExceeded, refuse
+from .._contract.tensors import (
+    BOOL,
+    FLOAT32,
+    INT16,
+    INT64,
+    MAX_RANK,
+    UINT8,
+    Array,
+    DType,
+    check_rank,
+)
 
 _ndarray = np.ndarray
 
@@ -36,6 +47,32 @@ def as_typed(name: str, value: Any, dtype: DType) -> Array:
     if dtype.kind == "i" and given.dtype.kind == "f" and isinstance(value, list | tuple):
         return np.array(_detached(value), dtype)  # one float among large integers rounded them all
     return array
+
+
+def as_samples(name: str, value: Any) -> Array:
+    """float32 or int16. Nothing says what full scale would be for other integers."""
+    array = _as_array(name, value)
+    if array.dtype.kind == "f":
+        return as_tensor(name, array)
+    if (array.dtype.kind, array.itemsize) != ("i", 2):
+        raise InvalidArgument(f"{name} is {array.dtype}; samples are floats from -1 to 1, or int16")
+    return _cast(name, array, INT16)
+
+
+def as_bytes(name: str, value: Any, pads: bool = False) -> Array:
+    """uint8. With `pads`, files in a list are padded with zeros to one length."""
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, UINT8)
+    if isinstance(value, str | os.PathLike):
+        raise refuse(name, value, "a picture's bytes, as from Path(...).read_bytes()")
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], int):
+        value = items = [as_bytes(name, item, pads) for item in value]
+        if pads and len({item.shape[:-1] for item in items}) == 1 and items[0].ndim:
+            longest = max(item.shape[-1] for item in items)
+            value = np.zeros((len(items), *items[0].shape[:-1], longest), UINT8)
+            for padded, item in zip(value, items, strict=True):
+                padded[..., : item.shape[-1]] = item
+    return as_typed(name, value, UINT8)
 
 
 def _lost(given: Array, array: Array) -> Array:

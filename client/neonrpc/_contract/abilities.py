@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from .graph import Graph
-from .layers import Model
+from .layers import Model, PictureLayer, SoundLayer
 from .operators import Activation, Cast, Operator
 from .results import Info
 from .tensors import DTYPES
@@ -27,8 +27,13 @@ def missing_for(model: Model, info: Info) -> list[str]:
     """What the server lacks, for a message."""
     if missing := missing_features(info.features):
         return missing
-    if model.arithmetic != "float32" and "arithmetic" not in info.features:
-        return ["the feature arithmetic"]
+    needs = {
+        "arithmetic": model.arithmetic != "float32",
+        "pictures": any(isinstance(layer, PictureLayer) for layer in model.layers),
+        "sound": any(isinstance(layer, SoundLayer) for layer in model.layers),
+    }
+    if lacking := [name for name, needed in needs.items() if needed and name not in info.features]:
+        return [f"the feature {name}" for name in lacking]
     graphs = [layer for layer in model.layers if isinstance(layer, Graph)]
     rules = [node.operator for graph in graphs for node in graph.nodes]
     operators = {_NAMES[type(rule)] for rule in rules}

@@ -1,10 +1,13 @@
 """Descriptions of layers, and of the chain that every model is. Each mirrors its message."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from .graph import Graph
 from .operators import Activation, Reshape, Resize, Softmax, Transpose
+from .pictures import Decode, Detections, Letterbox, TopK
+from .sound import Frames, Istft, LogMel, Stft
 from .tensors import Array, Shape
 
 PRECISIONS = ("float32", "float16", "int8")
@@ -73,8 +76,21 @@ class Expression:
     constants: tuple[Named, ...] = ()
 
 
+PictureLayer: TypeAlias = Decode | Letterbox | Detections | TopK
+SoundLayer: TypeAlias = Frames | Stft | Istft | LogMel
 Layer: TypeAlias = (
-    Dense | Conv2d | Recurrent | Resize | Crop | Transpose | Softmax | Expression | Reshape | Graph
+    Dense
+    | Conv2d
+    | Recurrent
+    | Resize
+    | Crop
+    | Transpose
+    | Softmax
+    | Expression
+    | Reshape
+    | Graph
+    | PictureLayer
+    | SoundLayer
 )
 
 
@@ -87,3 +103,19 @@ class Model:
 
 
 MOVERS = (Crop, Reshape, Transpose)  # these layers change no value, so they keep any type
+_FRAMERS = (Frames, Stft, LogMel)
+
+
+def takes_samples(layers: Sequence[object]) -> bool:
+    """Whether the caller's own values are cut into frames of sound."""
+    return isinstance(next((each for each in layers if not isinstance(each, MOVERS)), 0), _FRAMERS)
+
+
+def takes_jpeg(layers: Sequence[object]) -> bool:
+    return isinstance(layers[0], Decode) and layers[0].format == "jpeg"
+
+
+def leads_with_time(layers: Sequence[object]) -> bool:
+    """Whether x is a recurrent layer's sequence, so that a stream's step lacks its first axis."""
+    kinds = (Recurrent, Decode, *_FRAMERS)
+    return isinstance(next((each for each in layers if isinstance(each, kinds)), 0), Recurrent)

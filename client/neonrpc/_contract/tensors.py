@@ -17,6 +17,7 @@ Shape: TypeAlias = tuple[int, ...]
 FLOAT32, FLOAT16, BOOL = np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.bool_)
 INT8, UINT8 = BYTES = np.dtype(np.int8), np.dtype(np.uint8)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+INT16 = np.dtype(np.int16)  # only samples of sound have it
 INTEGERS = (*BYTES, INT32, INT64)
 DTYPES = (FLOAT32, FLOAT16, *INTEGERS, BOOL)
 MAX_RANK = 16

@@ -9,6 +9,7 @@ import numpy as np
 from .._contract import layers
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.graph import Graph, Input, State
+from .._contract.pictures import Decode, Detections, TopK
 from .._contract.tensors import DType, Shape
 
 
@@ -50,6 +51,11 @@ class Sequential(Layer):
                 raise refuse(f"layer {index}", layer, "a neonrpc layer")
         self._parts = tuple(part for layer in layers for part in layer._parts)
         for index, part in enumerate(self._parts):
+            if isinstance(part, Decode) and index > 0:
+                raise InvalidArgument(f"layer {index} is Decode, which must come first")
+            if isinstance(part, Detections | TopK) and index < len(self._parts) - 1:
+                kind = type(part).__name__
+                raise InvalidArgument(f"layer {index} is {kind}, which must come last")
             if not isinstance(part, GraphPart):
                 continue
             if len(part.inputs) > 1:

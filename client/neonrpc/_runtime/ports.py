@@ -1,18 +1,20 @@
 """A model's inputs and outputs, between what callers write and the tuples that travel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments.tensors import as_tensor, as_typed
+from .._arguments.tensors import as_bytes, as_samples, as_tensor, as_typed
 from .._contract.errors import InvalidArgument
-from .._contract.layers import MOVERS
+from .._contract.layers import MOVERS, takes_jpeg, takes_samples
+from .._contract.pictures import Decode, Letterbox, TopK
 from .._contract.tensors import FLOAT32, Array, DType
 from .._layers.layer import GraphPart, Layer
 
-Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+Inputs: TypeAlias = ArrayLike | bytes | Sequence[bytes] | Mapping[str, ArrayLike]
 
 
 def is_named(given: Inputs) -> bool:
@@ -28,6 +30,12 @@ def _typed_inputs(layer: Layer) -> dict[str, DType]:
     return {name: dtypes[name] for name in first.inputs if dtypes.get(name, FLOAT32) != FLOAT32}
 
 
+def _sensor_reader(layer: Layer) -> Callable[[str, Any], Array] | None:
+    if isinstance(layer._parts[0], Decode | Letterbox):
+        return partial(as_bytes, pads=takes_jpeg(layer._parts))
+    return as_samples if takes_samples(layer._parts) else None
+
+
 class Ports:
     """A graph at either end of a model gives its names. A dict in gives a dict out."""
 
@@ -37,10 +45,16 @@ class Ports:
         self._typed = _typed_inputs(layer)
         self._outputs = last.outputs if isinstance(last, GraphPart) else ()
         self._only = self._inputs[0] if len(self._inputs) == 1 and not self._typed else None
-        self.results = len(self._outputs) or 1
+        self._read_sensor = _sensor_reader(layer)
+        self.results = 2 if isinstance(last, TopK) else len(self._outputs) or 1
+        has_graph = any(isinstance(part, GraphPart) for part in layer._parts)
+        # One tensor of floats or pixels goes in, and one comes out.
+        self.is_plain = not has_graph and not self._read_sensor and self.results == 1
 
     def read(self, name: str, given: Any) -> tuple[Array, ...]:
         if not self._inputs:
+            if self._read_sensor:
+                return (self._read_sensor(name, given),)
             if self._typed:
                 return (self._read_one(next(iter(self._typed)), given),)
             return (as_tensor(name, given, True),)

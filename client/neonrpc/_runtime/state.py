@@ -8,25 +8,33 @@ import numpy as np
 
 from .._arguments.tensors import as_tensor, as_typed
 from .._contract.errors import InvalidArgument, refuse
-from .._contract.layers import Recurrent
+from .._contract.layers import Recurrent, SoundLayer
 from .._contract.tensors import FLOAT32, Array, DType
 from .._layers.layer import GraphPart, Layer, Sequential
 
 _INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
 
 
+def _is_lstm(owner: object) -> bool:
+    return isinstance(owner, Recurrent) and owner.kind == "lstm"
+
+
 class StateLayout:
-    """A GRU's state is h, an LSTM's (h, c), a graph's a dict, and a chain's a list of those."""
+    """A GRU's state is h, an LSTM's (h, c), a sound layer's an array, and a graph's a dict.
+
+    A chain's is a list of those.
+    """
 
     def __init__(self, layer: Layer) -> None:
         self._is_chain = isinstance(layer, Sequential)
         self._owners = [
             part
             for part in layer._parts
-            if isinstance(part, Recurrent) or (isinstance(part, GraphPart) and part.states)
+            if isinstance(part, Recurrent | SoundLayer)
+            or (isinstance(part, GraphPart) and part.states)
         ]
         self._counts = [
-            len(owner.states) if isinstance(owner, GraphPart) else 1 + (owner.kind == "lstm")
+            len(owner.states) if isinstance(owner, GraphPart) else 2 if _is_lstm(owner) else 1
             for owner in self._owners
         ]
         self._dtypes = [
@@ -52,7 +60,7 @@ class StateLayout:
         if not isinstance(state, list | tuple) or len(state) != count:
             raise InvalidArgument(
                 f"state must be a list with one entry for each of the chain's {count} recurrent "
-                "layers and graphs with state"
+                "layers, layers of sound and graphs with state"
             )
         return tuple(
             array
@@ -74,9 +82,7 @@ class StateLayout:
         return entries if self._is_chain else entries[0] if entries else {}
 
 
-def _flatten_one(
-    name: str, state: Any, owner: Recurrent | GraphPart, dtypes: Mapping[str, DType]
-) -> list[Array]:
+def _flatten_one(name: str, state: Any, owner: object, dtypes: Mapping[str, DType]) -> list[Array]:
     if isinstance(owner, GraphPart):
         given = {} if state is None else state
         if not isinstance(given, Mapping) or not set(given) <= set(owner.states):
@@ -90,7 +96,7 @@ def _flatten_one(
             else as_typed(f"{name} {key!r}", given[key], dtypes.get(key, FLOAT32))
             for key in owner.states
         ]
-    if owner.kind != "lstm":
+    if not _is_lstm(owner):
         parts = [state]
     elif state is None:
         parts = [None, None]

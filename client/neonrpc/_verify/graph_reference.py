@@ -12,6 +12,7 @@ from .._contract import operators
 from .._contract.graph import Graph, Output
 from .._contract.tensors import FLOAT32, Array, Shape, TensorType
 from .._graph.exact import exactly
+from .._graph.fourier import fourier
 from . import reference, typed_reference
 from .reference import ACTIVATIONS, FUNCTIONS
 
@@ -121,6 +122,8 @@ def _one(rule: operators.Operator, inputs: Sequence[Array], shape: Shape) -> Any
             return _reduce(rule, x)
         case operators.Softmax():
             return reference.softmax(x, rule.axis)
+        case operators.Fourier():
+            return fourier(rule, x)
         case operators.Resample():
             size = shape[rule.axis], shape[rule.axis + 1]
             return reference.interpolate(x, size, "N" * rule.axis + "H", mode=rule.resize.mode)

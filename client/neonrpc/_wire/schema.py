@@ -9,9 +9,9 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from .._contract import graph, layers, operators, requests, results, tensors
+from .._contract import graph, layers, operators, pictures, requests, results, sound, tensors
 from .._contract.parts import MAX_NUMBERS
-from .._contract.tensors import FLOAT32, INT32, UINT8, DType
+from .._contract.tensors import FLOAT32, INT16, INT32, UINT8, DType
 from .methods import messages
 
 _CLASSES: dict[str, Any] = {
@@ -47,6 +47,14 @@ _CLASSES: dict[str, Any] = {
     "SoftmaxLayer": operators.Softmax,
     "ExpressionLayer": layers.Expression,
     "ReshapeLayer": operators.Reshape,
+    "DecodeLayer": pictures.Decode,
+    "LetterboxLayer": pictures.Letterbox,
+    "DetectionsLayer": pictures.Detections,
+    "TopKLayer": pictures.TopK,
+    "FramesLayer": sound.Frames,
+    "StftLayer": sound.Stft,
+    "IstftLayer": sound.Istft,
+    "LogMelLayer": sound.LogMel,
     "Model": layers.Model,
     "Graph": graph.Graph,
     "Node": graph.Node,
@@ -55,19 +63,19 @@ _CLASSES: dict[str, Any] = {
 _MODULES = {"StreamRequest": requests, "Graph": graph, "Node": operators}
 
 DTYPES: dict[int, DType] = {0: FLOAT32} | {
-    messages.DataType.Value(f"DATA_TYPE_{dtype.name.upper()}"): dtype for dtype in tensors.DTYPES
+    messages.DataType.Value(f"DATA_TYPE_{dtype.name.upper()}"): dtype
+    for dtype in (*tensors.DTYPES, INT16)
 }
 _ALLOWED_DTYPES = {
     "InterpolateRequest.x": (FLOAT32, UINT8),
     "Gather.indices": (INT32,),
+    **dict.fromkeys(("RunRequest.x", "Feed.x"), (*tensors.DTYPES, INT16)),
     **dict.fromkeys(
         (
-            "RunRequest.x",
             "RunRequest.more_inputs",
             "RunRequest.state",
             "Open.state",
             "Reset.state",
-            "Feed.x",
             "Feed.more_inputs",
             "Result.outputs",
             "Graph.constants",

@@ -59,6 +59,7 @@ void to_halves(size_t count, void* out, const void* const* in) {
 TypedLoop find_cast(Type from, Type to) {
   if (from == Type::kFloat16 && to == Type::kFloat32) return from_halves;
   if (from == Type::kFloat32 && to == Type::kFloat16) return to_halves;
+  if (from == Type::kInt16 && to == Type::kFloat32) return loop<convert<int16_t, float>>;
   if (from == Type::kBool) {
     return with_number(to, [](auto y) -> TypedLoop { return loop<truth<uint8_t, decltype(y)>>; });
   }

@@ -10,6 +10,7 @@ from .floats import (
     Activation,
     Apply,
     Convolve,
+    Fourier,
     MatMul,
     Pool,
     Recur,
@@ -37,6 +38,7 @@ __all__ = [
     "Dequantize",
     "Exact",
     "Expand",
+    "Fourier",
     "Gather",
     "IntegerConvolve",
     "IntegerMatMul",
@@ -97,4 +99,5 @@ Operator: TypeAlias = (
     | Dequantize
     | IntegerMatMul
     | IntegerConvolve
+    | Fourier
 )

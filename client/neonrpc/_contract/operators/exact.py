@@ -9,6 +9,7 @@ from ..tensors import (
     BOOL,
     DTYPES,
     FLOAT32,
+    INT16,
     INTEGERS,
     DType,
     TensorType,
@@ -36,7 +37,7 @@ class Cast:
 
     def types(self, inputs: Types) -> Types:
         (x,) = counted(inputs, 1)
-        one_of(x, DTYPES)
+        one_of(x, (*DTYPES, INT16) if self.dtype == "float32" else DTYPES)
         return [TensorType(np.dtype(self.dtype), x.shape)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import InvalidArgument, refuse
+from ..errors import InvalidArgument, LimitExceeded, refuse
 from ..functions import ARITY
 from ..tensors import (
     Shape,
@@ -15,6 +15,8 @@ from ..tensors import (
     wrong_shape,
 )
 from .rules import Arithmetic, Shapes, counted
+
+MAX_PRIME_FACTOR = 2048  # of a Fourier transform's length, whose work grows with it
 
 
 def as_image(shape: Shape) -> Shape:
@@ -181,6 +183,36 @@ class Softmax(Arithmetic):
     def shapes(self, inputs: Shapes) -> Shapes:
         resolve_axis("axis", self.axis, counted(inputs, 1)[0])
         return inputs
+
+
+@dataclass(frozen=True, slots=True)
+class Fourier(Arithmetic):
+    length: int = 0
+    real: bool = False
+    inverse: bool = False
+
+    def check(self) -> None:
+        expect_numbers("its length", (self.length,), 1, least=1)
+        rest, factor = self.length, 2
+        while factor * factor <= rest:
+            if rest % factor:
+                factor += 1
+            else:
+                rest //= factor
+        if rest > MAX_PRIME_FACTOR:
+            raise LimitExceeded(
+                f"its length has the prime factor {rest}; the limit is {MAX_PRIME_FACTOR}"
+            )
+
+    def shapes(self, inputs: Shapes) -> Shapes:
+        self.check()
+        (x,) = counted(inputs, 1)
+        signal: Shape = (self.length,) if self.real else (self.length, 2)
+        spectrum: Shape = (self.length // 2 + 1 if self.real else self.length, 2)
+        given, made = (spectrum, signal) if self.inverse else (signal, spectrum)
+        if x[-len(given) :] != given:
+            raise wrong_shape("x", x, f"one that ends with {given}")
+        return [(*x[: -len(given)], *made)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from ..._contract.errors import InvalidArgument, refuse
 from ..._contract.tensors import Array, DType, Shape, broadcast
 from ..._graph.builder import EXACT, GraphBuilder
 from ..._graph.exact import exactly, is_float
+from ..._graph.fourier import fourier
 from ..._graph.values import Operand, check_constant
 from .exact import converted, places_of, ranked, scattered
 
@@ -124,6 +125,8 @@ class Folder(GraphBuilder):
                 result = _CURVES[operator.kind](x.astype(float), operator.alpha, operator.beta)
             case operators.MatMul():
                 result = x @ inputs[1]
+            case operators.Fourier():
+                result = fourier(operator, x)
             case operators.Softmax():
                 terms = np.exp(
                     x - x.max(operator.axis, keepdims=True, initial=-np.inf), dtype=float

@@ -36,6 +36,7 @@ _AS_THEY_ARE = (
     operators.TopK,
     operators.NonZero,
     operators.Suppress,
+    operators.Fourier,
 )
 
 
