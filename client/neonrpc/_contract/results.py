@@ -67,6 +67,8 @@ class Timed:
     flops: float = 0.0
     bytes: int = 0
     peak: float = 0.0
+    operator: str = ""  # this and the next are a profile's
+    shapes: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -68,6 +68,7 @@ class Origin(NamedTuple):
     layer_name: str = ""  # in a chain of several
     node: str = ""
     weights: str = ""
+    fused: tuple[str, ...] = ()  # the two names that `node` joins, if it does
 
     def __str__(self) -> str:
         """What a message starts with."""

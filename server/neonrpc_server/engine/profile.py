@@ -1,6 +1,7 @@
-"""Steps a graph frame by frame, at the pace of its source, and times each of its nodes."""
+"""Steps a model frame by frame, at the pace of its source, and times each of its nodes."""
 
 import math
+from dataclasses import replace
 from time import perf_counter, sleep
 
 import numpy as np
@@ -17,8 +18,9 @@ from .bench import BYTES_PER_LAP, MAX_LAPS, Planner, checked_threads, laps, perc
 from .job import Job
 from .model import Model
 from .plan import Plan
+from .step_labels import StepLabels
 
-_LISTED_NODES = 32
+_LISTED_NODES = 1024
 _WARM_UP_SECONDS = _NODE_SECONDS = 0.2
 _LONGEST_SLEEP = 0.25  # how soon it notices that its client has gone
 
@@ -32,8 +34,8 @@ def plan_profile(
     sensors: Sensors,
 ) -> Job:
     threads = checked_threads(request, most_threads)
-    if not (isinstance(request.call, Run) and model and model.kind == "graph"):
-        raise InvalidArgument("profile needs a run of a model that is one graph")
+    if not (isinstance(request.call, Run) and model and model.chain.graphs):
+        raise InvalidArgument("profile needs a run of a model that has a graph")
     if not 0 <= request.period <= request.seconds:
         raise refuse("period", request.period, f"0 to the {request.seconds:g} seconds that it runs")
 
@@ -44,8 +46,9 @@ def plan_profile(
         _frames(context, plan, arguments, min(request.seconds / 10, _WARM_UP_SECONDS), 0)
         times = _frames(context, plan, arguments, request.seconds, request.period)
         after = sensors.conditions()
+        seconds = min(request.seconds, _NODE_SECONDS)
         benchmark = Benchmark(
-            measurements=_costliest(context, plan, arguments, min(request.seconds, _NODE_SECONDS)),
+            measurements=_costliest(context, model, plan, arguments, seconds),
             threads=threads,
             before=before,
             after=after,
@@ -85,13 +88,14 @@ def _frames(
 
 
 def _costliest(
-    context: native.Context, plan: Plan, arguments: tuple[Array, ...], seconds: float
+    context: native.Context, model: Model, plan: Plan, arguments: tuple[Array, ...], seconds: float
 ) -> tuple[Timed, ...]:
     """A step that does the work of several nodes goes by the name of one."""
-    times = laps(
-        context, plan, arguments, [origin.node for origin in plan.program.origins], seconds
-    )
-    timed = [Timed(name, len(own), *percentiles(own)) for name, own in times.items()]
+    owners = [origin._replace(weights="") for origin in plan.program.origins]
+    labels, timed = StepLabels(model.chain, plan.facts), []
+    for owner, own in laps(context, plan, arguments, owners, seconds).items():
+        p50, p99 = percentiles(own)
+        timed.append(replace(labels.of(owner), runs=len(own), p50=p50, p99=p99))
     timed.sort(key=lambda each: -each.p50)
     runs, p50, p99 = (
         max((t.runs for t in timed), default=1),

@@ -53,6 +53,7 @@ class Facts(NamedTuple):
     moved_bytes: Sequence[int]  # of each layer's input and output
     cuts: Sequence[Cut] = ()
     labels: Sequence[str] = ()  # of the inputs that are fed, for messages
+    layer_shapes: Sequence[tuple[Shape, Shape]] = ()  # of each layer's input and output
 
 
 class Chain:
@@ -124,7 +125,7 @@ class Chain:
             inputs[0],
             Flow(inputs[1:], Value(TensorType(INT32, (lengths,))) if lengths else ABSENT),
         )
-        unstreamable, moved = "", []
+        unstreamable, moved, shapes = "", [], []
         for origin, layer in zip(self._origins, self.layers, strict=True):
             if flow.more_outputs:
                 raise InvalidArgument("a graph with several outputs must be the chain's last layer")
@@ -142,6 +143,7 @@ class Chain:
             if flow.mixes_time and not unstreamable:
                 unstreamable = f"layer {origin.layer} ({layer.name})"
             moved.append(before.type.nbytes + x.type.nbytes)
+            shapes.append((before.shape, x.shape))
         if lengths and not flow.sequences:
             raise InvalidArgument(
                 "lengths was given, but the model has no recurrent layer outside a graph"
@@ -160,5 +162,5 @@ class Chain:
         first, cuts = self.layers[0], self.layers[-1].cuts
         labels = [f"input {x.name!r}" for x in first.inputs] if type(first) is GraphLayer else ["x"]
         return graph, Facts(
-            self._with_lanes(states), flow.sequences, unstreamable, moved, cuts, labels
+            self._with_lanes(states), flow.sequences, unstreamable, moved, cuts, labels, shapes
         )

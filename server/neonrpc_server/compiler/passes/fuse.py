@@ -45,9 +45,8 @@ def other_operand(product: Node, formula: Node) -> Value:
 def _both(first: Node, second: Node) -> Origin:
     if not second.origin.node or first.origin.node == second.origin.node:
         return second.origin
-    return second.origin._replace(
-        node=f"{first.origin.node} + {second.origin.node}"[-2 * KEPT_NAME :]
-    )
+    names = first.origin.node, second.origin.node
+    return second.origin._replace(node=" + ".join(names)[-2 * KEPT_NAME :], fused=names)
 
 
 def _may_overflow(node: Node) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
+from neonrpc._contract.operators import Concat
 
 from ...graph import Graph, Node, Value
 from ...operators import Contiguous, Formula
@@ -73,10 +74,12 @@ def _wanted_row_major(graph: Graph) -> set[Value]:
     """The values that nothing wants in any other order."""
     wanted, unwanted = set(graph.outputs), set()
     for operator, inputs, (result, *_), _ in reversed(graph.nodes):
-        follows = type(operator) is Formula and result in wanted and result not in unwanted
-        if type(operator) is Contiguous or (
-            follows and sum(not v.is_constant for v in inputs) == 1
-        ):
+        kind, is_wanted = type(operator), result in wanted and result not in unwanted
+        if kind is Formula:
+            follows = sum(not value.is_constant for value in inputs) == 1
+        else:  # planes lie one after another, so each is written straight into its place
+            follows = kind is Concat and len(result.shape) == 4 and operator.axis % 4 == 1
+        if kind is Contiguous or (is_wanted and follows):
             wanted.update(inputs)
         else:
             unwanted.update(inputs)
