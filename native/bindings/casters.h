@@ -63,6 +63,12 @@ inline ResizeRules make_rules(std::string_view mode, std::string_view coordinate
           cubic_coefficient};
 }
 
+inline Picture make_picture(std::string_view format, size_t stride, Colours colours, Resize resize,
+                            Span rows, Span columns, uint8_t fill, bool channels_first, Type type) {
+  const auto known = named<PixelFormat>(format, {"packed", "nv12", "i420", "yuyv"});
+  return {known, stride, colours, resize, rows, columns, fill, channels_first, type};
+}
+
 // The sizes are the steps, the batch, the inputs, the size and the outputs. The activations are the
 // limit on the sums, and those of the gates, the candidate and the output.
 inline Cell make_cell(std::string_view kind, bool reverse, bool couples_gates,
@@ -147,6 +153,11 @@ NEONRPC_CAST_RECORD(Attention, neonrpc::Shape, size_t, size_t, size_t, size_t, n
                     neonrpc::Shape, neonrpc::Shape, neonrpc::Shape, neonrpc::Shape);
 NEONRPC_CAST_RECORD(Axis, size_t, size_t, double);
 NEONRPC_CAST_RECORD(Resize, size_t, size_t, neonrpc::Axis, neonrpc::Axis, neonrpc::ResizeRules);
+NEONRPC_CAST_RECORD(Colours, uint8_t, float, float, float, float, float, bool);
+NEONRPC_CAST_RECORD(Span, size_t, size_t, size_t, size_t);
+NEONRPC_CAST(Picture, make_picture);
+NEONRPC_CAST_RECORD(Fourier, size_t, bool, bool, size_t, size_t);
+NEONRPC_CAST_RECORD(Filterbank, size_t, float, neonrpc::Shape, neonrpc::Shape);
 NEONRPC_CAST_RECORD(Lines, size_t, size_t, size_t);
 NEONRPC_CAST_RECORD(Indexing, size_t, bool, bool, neonrpc::Shape, size_t, size_t, neonrpc::Type,
                     neonrpc::Type);

@@ -53,6 +53,10 @@ void bind_steps(py::module_& module) {
   module.def("flip_step", flip_step);
   module.def("pool_step", pool_step);
   module.def("resize_step", resize_step);
+  module.def("picture_step", picture_step);
+  module.def("fourier_step", fourier_step);
+  module.def("filterbank_step", filterbank_step);
+  module.def("overlap_add_step", overlap_add_step);
   module.def("cell_step", cell_step);
   module.def("gru_step", gru_step);
   module.def("lstm_step", lstm_step);

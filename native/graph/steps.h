@@ -7,9 +7,11 @@
 #include "kernels/attention.h"
 #include "kernels/conv2d.h"
 #include "kernels/formula.h"
+#include "kernels/fourier.h"
 #include "kernels/integer.h"
 #include "kernels/interpolate.h"
 #include "kernels/normalise.h"
+#include "kernels/picture.h"
 #include "kernels/pool.h"
 #include "kernels/recurrent.h"
 #include "kernels/reduce.h"
@@ -61,7 +63,7 @@ SharedStep scatter_step(std::string_view reduction, const Indexing& how);
 SharedStep top_k_step(const TopK& top);
 // bools, int64 places, int64 counts
 SharedStep non_zero_step(size_t rows, size_t length);
-// boxes, scores, the most overlap, [the floor of scores], int64 kept
+// boxes, scores, the most overlap, [the floor of scores], [each box's class], int64 kept
 SharedStep suppress_step(const Suppression& how);
 
 // matrices, packed. The shape is [matrices, depth, columns]. A weight that the precision cannot
@@ -105,6 +107,15 @@ SharedStep flip_step(Type from, Type to, size_t count);
 SharedStep pool_step(const Pooling& pooling);
 // x, out
 SharedStep resize_step(Resize resize, Type type);
+// uint8 x, [table], out
+SharedStep picture_step(const Picture& picture);
+
+// x, out
+SharedStep fourier_step(const Fourier& fourier);
+// x, window, weights, out
+SharedStep filterbank_step(const Fourier& fourier, const Filterbank& bank);
+// x, tails, out
+SharedStep overlap_add_step(size_t signals, size_t frames, size_t size, size_t hop);
 
 // The fields of CellOperands.
 SharedStep cell_step(const Cell& cell, size_t x_stride, size_t y_stride);

@@ -48,9 +48,19 @@ void weave_three(Rows<const Element> from, size_t count, Element* __restrict to)
   }
 }
 
+// And back.
+template <class Element>
+void unweave_three(const Element* from, size_t count, Element* __restrict first,
+                   Element* __restrict second, Element* __restrict third) {
+  for (size_t i = 0; i < count; ++i) {
+    first[i] = from[3 * i], second[i] = from[3 * i + 1], third[i] = from[3 * i + 2];
+  }
+}
+
 template <class Line, class Element, size_t kSide = sizeof(Line) / sizeof(Element)>
 void transpose_by(Rows<const Element> from, size_t rows, size_t columns, Rows<Element> to) {
   if (rows == 3 && to.stride == 3) return weave_three(from, columns, to.data);
+  if (columns == 3 && from.stride == 3) return unweave_three(from.data, rows, to[0], to[1], to[2]);
   if (rows < kSide || columns < kSide) {
     for (size_t row = 0; row < rows; ++row) {
       for (size_t column = 0; column < columns; ++column) to[column][row] = from[row][column];

@@ -90,13 +90,14 @@ struct TopK {
 void non_zero(const Context& context, const uint8_t* mask, size_t rows, size_t length,
               int64_t* places, int64_t* counts);
 
-// Non-maximum suppression, as Suppress in neonrpc.proto.
+// Non-maximum suppression, as Suppress in neonrpc.proto. With `labels`, one for each box, only
+// boxes of the same label suppress each other.
 struct Suppression {
   size_t batch, classes, boxes, most;
 
   ScratchSize scratch_size() const;
   void run(const Context& context, const float* corners, const float* scores, float most_overlap,
-           const float* score_floor, int64_t* kept, Scratch scratch) const;
+           const float* score_floor, const float* labels, int64_t* kept, Scratch scratch) const;
 };
 
 }  // namespace neonrpc

@@ -128,13 +128,14 @@ SharedStep suppress_step(const Suppression& how) {
   const size_t lines = how.batch * how.classes;
   require(lines * how.most > 0 && how.boxes <= INT32_MAX, "wrong number of boxes");
   const auto run = [=](const Context& context, Operands at, Scratch scratch) {
-    how.run(context, at[0], at[1], *at[2], at[3], at.as<int64_t>(4), scratch);
+    how.run(context, at[0], at[1], *at[2], at[3], at[4], at.as<int64_t>(5), scratch);
   };
-  return share({{floats(4 * how.batch * how.boxes), floats(lines * how.boxes), floats(1),
-                 optional_floats(1), elements(Type::kInt64, lines * how.most)},
-                (64.0 + how.most) * lines * how.boxes,
-                how.scratch_size(),
-                run});
+  return share(
+      {{floats(4 * how.batch * how.boxes), floats(lines * how.boxes), floats(1), optional_floats(1),
+        optional_floats(how.batch * how.boxes), elements(Type::kInt64, lines * how.most)},
+       (64.0 + how.most) * lines * how.boxes,
+       how.scratch_size(),
+       run});
 }
 
 }  // namespace neonrpc

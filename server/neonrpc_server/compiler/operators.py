@@ -18,6 +18,7 @@ from neonrpc._contract.operators import (
     Pool,
     Recur,
     Shapes,
+    Suppress,
     Types,
     one_of,
 )
@@ -244,6 +245,17 @@ class Resize(Movement):
 
     def shapes(self, inputs: Shapes) -> Shapes:
         return [(*inputs[0][: self.axis], *self.size, *inputs[0][self.axis + 2 :])]
+
+
+@dataclass(frozen=True, slots=True)
+class SuppressWithinClasses:
+    """The inputs of Suppress, and then each box's class. Other classes' boxes never drop it."""
+
+    rule: Suppress
+
+    def types(self, inputs: Types) -> Types:
+        expect("the classes", inputs[4], (*inputs[0].shape[:2], 1))
+        return self.rule.types(inputs[:4])
 
 
 @dataclass(frozen=True, slots=True)

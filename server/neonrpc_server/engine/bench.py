@@ -60,7 +60,7 @@ def plan_bench(
         plan, context = planner(payer, call, model), native.Context(payer.context, threads)
         names = model.chain.names if model else [KERNELS[type(call)].__name__]
         arguments = plan.arguments(call) if type(call) is Run else split(call)[1]
-        before, layers = sensors.conditions(), [origin.layer for origin in plan.program.origins]
+        before, layers = sensors.conditions(), [origin.layer for origin in plan.origins]
         laps(context, plan, arguments, layers, seconds / 10)  # the warm-up
         times = laps(context, plan, arguments, layers, seconds)
         del arguments
@@ -89,16 +89,11 @@ def plan_bench(
 
 def _parts(plan: Plan, names: Sequence[str], times: Mapping[int, Sequence[float]]) -> list[Timed]:
     """A layer that has no step of its own, being a view or fused into another's, moves nothing."""
-    program, totals = (
-        plan.program,
-        [sum(each) for each in zip(*times.values(), strict=True)] or [0.0],
-    )
+    totals = [sum(each) for each in zip(*times.values(), strict=True)] or [0.0]
     parts = []
     for layer, name in enumerate(names):
         flops = sum(
-            n
-            for n, origin in zip(program.flops, program.origins, strict=True)
-            if origin.layer == layer
+            n for n, origin in zip(plan.flops, plan.origins, strict=True) if origin.layer == layer
         )
         size = plan.facts.moved_bytes[layer] if layer in times else 0
         parts.append(Timed(name, len(totals), *percentiles(times.get(layer, [0.0])), flops, size))

@@ -9,8 +9,8 @@ Invariants, all under one lock:
   lock each other out.
 - A slot is held only while computing, never while waiting for the network or for memory. So those
   who hold slots always finish, and slots go in the order that they were asked for.
-- A call that waits for memory holds none, unless it is compiling, or has loaded the model that it
-  brought. Such calls are refused sooner than left to wait for each other.
+- A call that waits for memory holds none, unless it is compiling, or has received the model or the
+  JPEG that it brought. Such calls are refused sooner than left to wait for each other.
 - Others may pass a waiting call for as long as what was there before it is in its way. From then on
   it is owed its room, and they pass only if they leave that free. So it waits for no more than
   those before it and one round of those who passed.
@@ -85,7 +85,7 @@ class Budget:
                 raise self._overloaded(grant, "the queue is full")
             holding = grant.holding + sum(waiter.holding for waiter in self._queue)
             if grant.holding and holding + grant.size > self.limits.memory_budget_bytes:
-                raise self._overloaded(grant, "other models are being compiled")
+                raise self._overloaded(grant, "others that hold memory wait for more")
             self._wait(self._queue, grant, self._try, has_ended)
 
     def take_slot(self, grant: Grant, has_ended: Callable[[], bool]) -> None:

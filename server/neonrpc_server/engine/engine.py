@@ -39,9 +39,11 @@ FEATURES = (
     "initial_state",
     "lanes",
     "model_lookup",
+    "pictures",
     "precision",
     "profile",
     "reshape",
+    "sound",
     "stateless_streams",
     "types",
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from neonrpc._contract import requests
 from neonrpc._contract.contents import content_id
-from neonrpc._contract.errors import InvalidArgument, ModelMissing, ReplyTooLarge, refuse
+from neonrpc._contract.errors import Error, InvalidArgument, ModelMissing, ReplyTooLarge, refuse
 from neonrpc._contract.requests import MAX_NAME, Request
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._contract.sizes import format_size
@@ -127,6 +127,10 @@ class Exchange:
             if not is_call:
                 return Result(model_id=source.model_id, features=FEATURES)
             grant.model_id = self._reserved.model_id = source.model_id
+            if model.chain.takes_jpeg and arrival.receive:
+                del model
+                grant.size = self._room_to_receive(arrival)
+                return self._run_admitted(arrival, self._admit(arrival, grant), grant, stream)
         job, grant.size = self._plan(arrival, header, model, stream)
         del model  # waiting must not keep it from eviction
         return self._run(job, self._admit(arrival, grant), grant, stream)
@@ -135,7 +139,11 @@ class Exchange:
         engine, resident, session = self._service.engine, stream.grant.resident, stream.session
         assert resident
         self._reserved.model_id, request = resident.model_id, arrival.header
+        takes_jpeg, file = resident.model.chain.takes_jpeg, None
         try:
+            if takes_jpeg and arrival.receive:
+                file = Grant(self._room_to_receive(arrival))
+                request = self._admit(arrival, file)
             job = engine.plan(request, self._reserved, resident.model, session)
             self._reserved.end_computing()
             if job.need > _STEP_ALLOWANCE:
@@ -143,12 +151,19 @@ class Exchange:
                 need = job.need - (session.state_bytes if type(request) is requests.Feed else 0)
                 standing = stream.grant.size + resident.model.footprint.total_bytes
                 engine.limits.check_memory(need + standing)
-                request = self._admit(
-                    arrival, Grant(self._with_copies(arrival, job, need, standing))
-                )
-            elif arrival.receive:
+                size = self._with_copies(arrival, job, need, standing)
+                if file:
+                    self._reserved.extend(size - file.size)
+                else:
+                    request = self._admit(arrival, Grant(size))
+            elif arrival.receive and not file:
                 request = self._receive(arrival)
             result = self._run(job, request, stream.grant, None)
+        except Error:
+            # A client cannot tell from a file's shape that it will be refused, and so cannot wait.
+            if takes_jpeg and type(request) is requests.Feed:
+                session.refuse_series(request)
+            raise
         finally:
             stream.settle()
         self.outcome.is_finite = native.all_finite((*result.outputs, *session.state))
@@ -187,6 +202,12 @@ class Exchange:
             copies += 2 * reply
         return min(need + copies, self._service.engine.limits.memory_budget_bytes - standing)
 
+    def _room_to_receive(self, arrival: Arrival) -> int:
+        """For a request that can be planned only once it has come: with a model, or a JPEG."""
+        limits, sent = self._service.engine.limits, data_bytes(arrival.header)
+        limits.check_memory(sent)
+        return min(sent + arrival.held_bytes, limits.memory_budget_bytes)
+
     def _admit(self, arrival: Arrival, grant: Grant) -> Any:
         """Gives the whole request."""
         grant.received = arrival.held_bytes
@@ -203,10 +224,9 @@ class Exchange:
     def _serve_attached(
         self, arrival: Arrival, grant: Grant, holder: Hashable, stream: ServedStream | None
     ) -> Result:
-        budget, limits = self._service.budget, self._service.engine.limits
+        budget = self._service.budget
         sent, weights = data_bytes(arrival.header), data_bytes(_source(arrival.header).model)
-        limits.check_memory(sent)
-        standing = min(sent + arrival.held_bytes, limits.memory_budget_bytes)
+        standing = self._room_to_receive(arrival)
         # Packing usually takes as much again. With that in hand, loads seldom have to wait midway.
         ahead = weights if standing + weights <= budget.room_for_calls() else 0
         grant.size = standing + ahead
@@ -224,11 +244,18 @@ class Exchange:
         assert grant.resident
         self.outcome.model = self.outcome.model or f"{grant.resident.model.kind}-{model_id[:6]}"
         self._reserved.model_id = model_id
-        job, size = self._plan(arrival, request, grant.resident.model, stream)
-        self._reserved.extend(size - grant.size)
-        result = self._run(job, request, grant, stream)
+        result = self._run_admitted(arrival, request, grant, stream)
         result.model_id, result.features = model_id, FEATURES
         return result
+
+    def _run_admitted(
+        self, arrival: Arrival, request: Any, grant: Grant, stream: ServedStream | None
+    ) -> Result:
+        """Plans a request that has come whole, and adds to its grant what else it needs."""
+        assert grant.resident
+        job, size = self._plan(arrival, request, grant.resident.model, stream)
+        self._reserved.extend(size - grant.size)
+        return self._run(job, request, grant, stream)
 
     def _load(self, source: Any, grant: Grant, holder: Hashable, standing: int) -> str:
         budget, began = self._service.budget, perf_counter()

@@ -3,29 +3,32 @@
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from neonrpc._contract import layers
 from neonrpc._contract.abilities import HALF_ARITHMETIC
-from neonrpc._contract.contents import Reference, digest_of, tensors_in
+from neonrpc._contract.contents import Reference, digest_of, stand_in, tensors_in
 from neonrpc._contract.errors import InvalidArgument, ModelMissing
 from neonrpc._contract.requests import Feed, Run
-from neonrpc._contract.tensors import Array, Shape, TensorType, wrong_shape
+from neonrpc._contract.tensors import UINT8, Array, Shape, TensorType, wrong_shape
 
 from ..backend import cpu_features, native
 from ..compiler.constants import Constant, ConstantCache
 from ..compiler.emit import Program, compile_graph, store_constants
 from ..compiler.front_end.builder import FrontEnd
 from ..compiler.front_end.chain import Chain, Facts
+from ..compiler.front_end.layers import Stored
 from ..compiler.graph import INPUT_BYTES, NODE_BYTES
 from ..compiler.target import Meter, Payer, Target, without_collections
 from ..limits import Limits
-from .plan import Plan, signature, types_of
+from .jpeg import JpegDecoder
+from .plan import Plan, RepeatedPlan, signature, types_of
 from .state import check_state
 
 _KEPT_PROGRAMS, _KEPT_PLANS = 8, 32
 _LEAST_BYTES = 16 << 10  # so that even a model without weights has a size
 _CONSTANT_BYTES = 512  # of the objects around each
+_Key: TypeAlias = tuple[tuple[TensorType, ...], int, Stored]  # inputs, and the number of lengths
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,15 @@ class Model:
         store_constants(chain.constants, builder.nodes, target, shared.constants)
         self.kind = "sequential" if chain.names[1:] else chain.names[0]
         # A stream takes many steps in one pass through the layers, unless a graph fixes the shapes.
-        self._steps_by_frame = bool(chain.graphs) or not chain.recurrent
+        has_sound = any(isinstance(layer, layers.SoundLayer) for layer in description.layers)
+        self._steps_by_frame = bool(chain.graphs) or has_sound or not chain.has_time
+        # A feed of pictures is planned one at a time: they may differ, and their floats are large.
+        has_stages = chain.takes_jpeg or bool(chain.front and chain.rest)
+        self.feeds_singly = has_stages and self._steps_by_frame
+        self._samples_a_run = chain.samples_a_run(target)
         self.plans: dict[Hashable, Plan] = {}
-        self.programs: dict[Hashable, tuple[Program, Facts]] = {}
+        self.programs: dict[_Key, tuple[Program, Facts]] = {}
+        self.fronts: dict[_Key, tuple[Program, Facts]] = {}  # if other layers follow them
         self._lock = threading.Lock()
         nodes = [node for layer in chain.graphs for node in layer.graph.nodes]
         self._graph_bytes = sum([NODE_BYTES + INPUT_BYTES * len(node.inputs) for node in nodes])
@@ -99,7 +108,8 @@ class Model:
         self.least_bytes = self.footprint.total_bytes
         if chain.graphs == chain.layers[:1] == chain.layers:  # its one shape is known already
             only = chain.graphs[0]
-            self._compile(tuple([x.type for x in only.graph.inputs[: len(only.inputs)]]), 0, target)
+            types = tuple([x.type for x in only.graph.inputs[: len(only.inputs)]])
+            self._compiled(chain.rest, (types, 0, Stored()), target)
 
     def _target(self, payer: Payer, standing: int) -> Target:
         meter, threads = Meter(payer, self._shared.limits, standing), self._shared.threads
@@ -108,15 +118,16 @@ class Model:
     def forget_other_shapes(self) -> bool:
         """If it has programs for several, it drops them all, and says so."""
         with self._lock:
-            if len(self.programs) < 2:
+            if not (crowded := [kept for kept in (self.programs, self.fronts) if len(kept) > 1]):
                 return False
-            self.programs.clear()
+            for kept in crowded:
+                kept.clear()
             self._recount()
             return True
 
     def _recount(self) -> None:
         self.plans.clear()
-        programs = [program for program, _ in self.programs.values()]
+        programs = [program for program, _ in (*self.programs.values(), *self.fronts.values())]
         constants = frozenset(value.source for value in self.chain.constants if value.source)
         constants = constants.union(*(program.constants for program in programs))
         own = self._graph_bytes + _CONSTANT_BYTES * len(constants)
@@ -124,58 +135,100 @@ class Model:
         self.footprint = Footprint(own, constants, own + sum(each.nbytes for each in constants))
 
     def plan(self, request: Run | Feed, payer: Payer) -> Plan:
-        return self.plans.get(signature(request)) or self._new_plan(request, payer)
+        """For a JPEG, it reads the header. Nothing that is kept depends on the file's length."""
+        if not self.chain.takes_jpeg:
+            key = signature(request)
+            return self.plans.get(key) or self._new_plan(request, payer, key, Stored())
+        limits, lanes = self._shared.limits, (self._lanes,) if self._lanes else ()
+        limits.check_tensor("x", request.x.nbytes)
+        lead = (1, *lanes) if type(request) is Feed else lanes
+        decoder = JpegDecoder(request.x, lead, self.chain, limits)
+        decoded = replace(request, x=stand_in(UINT8, decoder.shape))
+        key = signature(decoded), decoder.stored
+        plan = self.plans.get(key) or self._new_plan(decoded, payer, key, decoder.stored)
+        return plan.after(decoder)
 
-    def _new_plan(self, request: Run | Feed, payer: Payer) -> Plan:
+    def _new_plan(self, request: Run | Feed, payer: Payer, key: Hashable, stored: Stored) -> Plan:
         shared, chain, frames = self._shared, self.chain, None
         shared.limits.check_tensors(request)
-        types, has_time = types_of((request.x, *request.more_inputs)), bool(chain.recurrent)
+        types, has_time = types_of((request.x, *request.more_inputs)), chain.has_time
         lengths = len(request.lengths) if type(request) is Run else 0
         if type(request) is Feed and self._steps_by_frame:
             frames, types = _frames(types, has_time)
         if chain.lanes:
             types, lengths = _one_lane(types, chain.lanes, int(has_time)), min(lengths, 1)
-        program, facts = self.programs.get((types, lengths)) or self._compile(
-            types, lengths, self._target(payer, self.least_bytes)
+        runs, types = (1, types) if lengths else self._runs(types)
+        target, front = self._target(payer, self.least_bytes), None
+        if chain.front and chain.rest:
+            front = self._compiled(chain.front, (types, 0, stored), target)
+            types, stored = tuple(front[0].outputs), Stored()
+            types = _one_lane(types, chain.lanes, int(has_time)) if chain.lanes else types
+        program, facts = last = self._compiled(
+            chain.rest or chain.front, (types, lengths, stored), target
         )
+        facts = facts.after(front[1]) if front else facts
         if type(request) is Run:
             check_state(request.state, facts.states, request.x.shape)
         elif has_time and facts.unstreamable:
             raise InvalidArgument(
                 f"{facts.unstreamable} works across the time axis, so it cannot stream"
             )
-        if facts.cuts and frames is not None and frames > 1:
-            raise InvalidArgument(
-                f"the length of output {facts.cuts[0].name!r} depends on the data, so {frames} "
-                "frames' results cannot be stacked; use step() or map()"
-            )
+        count = runs if frames is None else runs * frames
+        check_stackable(facts, count)
         for index, output in enumerate(program.outputs, program.states - len(program.outputs)):
-            if index < 0 or type(request) is Run:  # a stream's state does not travel
-                shared.limits.check_tensor(
-                    "the result", output.nbytes * (1 if frames is None else frames)
-                )
-        plan = Plan(program, facts, shared.arenas, frames, has_time)
+            if index < 0:
+                shared.limits.check_tensor("the result", output.nbytes * count)
+            elif type(request) is Run:  # a stream's state does not travel
+                shared.limits.check_tensor("the result", output.nbytes)
+        if runs == 1:
+            plan = Plan(program, facts, shared.arenas, frames, has_time)
+        else:
+            plan = RepeatedPlan(program, facts, shared.arenas, (frames, chain.lanes), runs)
+        if front:
+            plan = plan.after(Plan(*front, shared.arenas, frames, has_time))
         shared.limits.check_memory(plan.need + self.least_bytes)
         with self._lock:
             if len(self.plans) >= _KEPT_PLANS:
                 self.plans.clear()
-            if (types, lengths) in self.programs:  # so that every plan's program is counted
-                self.plans[signature(request)] = plan
+            kept = [program for program, _ in (*self.programs.values(), *self.fronts.values())]
+            if all(each[0] in kept for each in (front, last) if each):  # so that they are counted
+                self.plans[key] = plan
         return plan
 
-    @without_collections()
-    def _compile(
-        self, types: tuple[TensorType, ...], lengths: int, target: Target
-    ) -> tuple[Program, Facts]:
-        graph, facts = self.chain.graph(target, types, lengths)
-        program = compile_graph(graph, target, self._shared.constants)
+    def _runs(self, types: tuple[TensorType, ...]) -> tuple[int, tuple[TensorType, ...]]:
+        """How often a graph must run to take all of x's samples, and the types of one run."""
+        x, samples = types[0], self._samples_a_run
+        if not samples or len(x.shape) != 1:
+            return 1, types
+        if x.shape[0] % samples:
+            raise wrong_shape(
+                "x", x.shape, f"a multiple of the {samples} samples that fill the graph"
+            )
+        return x.shape[0] // samples, (x._replace(shape=(samples,)), *types[1:])
+
+    def _compiled(self, stage: range, key: _Key, target: Target) -> tuple[Program, Facts]:
+        kept = self.fronts if stage == self.chain.front and self.chain.rest else self.programs
+        if found := kept.get(key):
+            return found
+        with without_collections():
+            types, lengths, stored = key
+            graph, facts = self.chain.graph(target, types, lengths, stage, stored)
+            program = compile_graph(graph, target, self._shared.constants)
         target.meter.spend(program.table_bytes)
         with self._lock:
-            self.programs[types, lengths] = program, facts
-            if len(self.programs) > _KEPT_PROGRAMS:
-                del self.programs[next(iter(self.programs))]
+            kept[key] = program, facts
+            if len(kept) > _KEPT_PROGRAMS:
+                del kept[next(iter(kept))]
             self._recount()
         return program, facts
+
+
+def check_stackable(facts: Facts, frames: int) -> None:
+    if facts.cuts and frames > 1:
+        raise InvalidArgument(
+            f"the length of output {facts.cuts[0].name!r} depends on the data, so {frames} "
+            "frames' results cannot be stacked; use step() or map()"
+        )
 
 
 def _frames(types: Sequence[TensorType], has_time: bool) -> tuple[int, tuple[TensorType, ...]]:

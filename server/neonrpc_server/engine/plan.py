@@ -1,6 +1,10 @@
 """A program, bound to the shapes of one call and checked against the limits."""
 
+import copy
+import math
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -13,6 +17,7 @@ from ..backend import native
 from ..compiler.emit import Program
 from ..compiler.front_end.chain import Facts
 from ..compiler.front_end.layers import Cut
+from ..compiler.graph import Origin
 from .state import completed, label
 
 _KEPT_STATE_BYTES = 4 << 10
@@ -29,6 +34,25 @@ def signature(request: Run | Feed) -> Hashable:
     return key
 
 
+class Stage(Protocol):
+    """Work that comes before a plan's own program, and turns x into that program's first inputs."""
+
+    need: int
+    input_bytes: int
+
+    @property
+    def origins(self) -> Sequence[Origin]: ...
+
+    @property
+    def flops(self) -> Sequence[float]: ...
+
+    def run(self, context: native.Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]: ...
+
+    def time(
+        self, context: native.Context, inputs: tuple[Array, ...], ends: Sequence[int]
+    ) -> list[float]: ...
+
+
 class Plan:
     """It holds no tensors of a call, and threads may share it."""
 
@@ -42,6 +66,8 @@ class Plan:
     ) -> None:
         """With `frames`, it runs that many times. Their axis replaces the program's own of time."""
         self.program, self.facts, self.states = program, facts, facts.states
+        self.origins, self.flops = program.origins, program.flops  # of its stages' steps too
+        self._stages: Sequence[Stage] = ()
         fed, made = (len(each) - program.states for each in (program.inputs, program.outputs))
         self.results = made - len(facts.cuts)  # their lengths follow, and then the state
 
@@ -72,8 +98,17 @@ class Plan:
         is_small = sum(self.output_bytes[self.results :]) <= _KEPT_STATE_BYTES
         self._initial = completed((), self.states) if is_small else None
 
+    def after(self, stage: Stage) -> "Plan":
+        plan = copy.copy(self)
+        plan._stages, plan.run_code = (stage, *self._stages), None
+        plan.origins, plan.flops = [*stage.origins, *self.origins], [*stage.flops, *self.flops]
+        plan.need, plan.input_bytes = stage.need + self.need, stage.input_bytes
+        return plan
+
     def run(self, context: native.Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Gives the results, and then the state."""
+        for stage in self._stages:
+            inputs = (*stage.run(context, inputs[:1]), *inputs[1:])
         self._check_masks(inputs)
         try:
             outputs = self.code.run(context, inputs)
@@ -89,11 +124,23 @@ class Plan:
     def time(
         self, context: native.Context, inputs: tuple[Array, ...], ends: Sequence[int]
     ) -> list[float]:
+        """The seconds of each run of steps, up to each of `ends`."""
+        seconds, start = [0.0] * len(ends), 0
+        for stage in self._stages:
+            count = len(stage.origins)
+            own = [*(end - start for end in ends if start < end < start + count), count]
+            for end, spent in zip(own, stage.time(context, inputs[:1], own), strict=True):
+                seconds[bisect_left(ends, start + end)] += spent
+            inputs, start = (*stage.run(context, inputs[:1]), *inputs[1:]), start + count
         self._check_masks(inputs)
+        first = bisect_left(ends, start + 1)
         try:
-            return self.code.time(context, inputs, ends)
+            times = self.code.time(context, inputs, [end - start for end in ends[first:]])
         except native.BeyondRange as fault:
             raise self.blame(fault) from None
+        for index, spent in enumerate(times, first):
+            seconds[index] += spent
+        return seconds
 
     def blame(self, fault: native.BeyondRange) -> InvalidArgument:
         step, text = fault.args
@@ -112,6 +159,46 @@ class Plan:
         if request.state or self._initial is None:
             return inputs + completed(request.state, self.states)
         return inputs + self._initial
+
+
+class RepeatedPlan(Plan):
+    """For more samples than a chain's graph takes. Its runs' results join on their first axis."""
+
+    def __init__(
+        self,
+        program: Program,
+        facts: Facts,
+        arenas: native.ArenaPool,
+        lead: tuple[int | None, int],
+        runs: int,
+    ) -> None:
+        """`lead` has the frames, if it is for a stream, and the lanes."""
+        frames, lanes = lead
+        self._counts = 1 if frames is None else frames, max(lanes, 1), runs
+        super().__init__(program, facts, arenas, self._counts[0] * runs)
+        outer = (*(() if frames is None else (frames,)), *((lanes,) if lanes else ()))
+        own = [y.shape[1:] if lanes else y.shape for y in program.outputs[: self.results]]
+        self._shapes = [(*outer, runs * math.prod(shape[:1]), *shape[1:]) for shape in own]
+        self._samples, self.run_code = program.inputs[0].shape[-1], None
+        if lanes:
+            self.need += self.input_bytes + sum(self.output_bytes)
+
+    def run(self, context: native.Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        frames, lanes, runs = self._counts
+        by_run = inputs[0].reshape(frames, lanes, runs, self._samples).swapaxes(1, 2)
+        outputs = super().run(context, (np.ascontiguousarray(by_run), *inputs[1:]))
+        results = [
+            np.ascontiguousarray(
+                y.reshape(frames, runs, lanes, math.prod(y.shape[1:]) // lanes).swapaxes(1, 2)
+            ).reshape(shape)
+            for y, shape in zip(outputs, self._shapes, strict=False)
+        ]
+        return (*results, *outputs[self.results :])
+
+    def time(
+        self, context: native.Context, inputs: tuple[Array, ...], ends: Sequence[int]
+    ) -> list[float]:
+        raise InvalidArgument(f"the graph takes {self._samples} samples, so time it on that many")
 
 
 def _in_use(result: Array, cut: Cut, length: Array) -> Array:

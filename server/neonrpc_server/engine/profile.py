@@ -91,7 +91,7 @@ def _costliest(
     context: native.Context, model: Model, plan: Plan, arguments: tuple[Array, ...], seconds: float
 ) -> tuple[Timed, ...]:
     """A step that does the work of several nodes goes by the name of one."""
-    owners = [origin._replace(weights="") for origin in plan.program.origins]
+    owners = [origin._replace(weights="") for origin in plan.origins]
     labels, timed = StepLabels(model.chain, plan.facts), []
     for owner, own in laps(context, plan, arguments, owners, seconds).items():
         p50, p99 = percentiles(own)
@@ -102,4 +102,4 @@ def _costliest(
         sum(t.p50 for t in timed),
         sum(t.p99 for t in timed),
     )
-    return (*timed[:_LISTED_NODES], Timed("total", runs, p50, p99, sum(plan.program.flops)))
+    return (*timed[:_LISTED_NODES], Timed("total", runs, p50, p99, sum(plan.flops)))

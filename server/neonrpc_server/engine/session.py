@@ -1,6 +1,8 @@
 """The state of one stream, wherever it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from neonrpc._contract.errors import InvalidArgument, refuse
 from neonrpc._contract.requests import Feed, Open, ReadState, Reset, StreamStep
@@ -12,7 +14,7 @@ from ..compiler.front_end.layers import StateType
 from ..compiler.target import Payer
 from ..limits import Limits
 from .job import Job
-from .model import Model, data_bytes
+from .model import Model, check_stackable, data_bytes
 from .plan import Plan
 from .state import (
     INITIAL,
@@ -78,6 +80,14 @@ def _check_lanes(chain: Chain, request: Reset) -> None:
             )
 
 
+def _goes_singly(request: Feed, model: Model) -> bool:
+    return model.feeds_singly and request.x.ndim > 1 and len(request.x) > 1
+
+
+def _singly(request: Feed) -> Iterator[Feed]:
+    return (Feed(x[None], request.more_inputs) for x in request.x)
+
+
 class Session:
     """The state changes only when a job has run to its end."""
 
@@ -94,6 +104,8 @@ class Session:
 
     def plan(self, request: Open | StreamStep, payer: Payer, model: Model) -> Job:
         if type(request) is Feed:
+            if _goes_singly(request, model):
+                return self._plan_singly(request, payer, model)
             plan = model.plan(request, payer)
             if plan.states is not self.fills:
                 self._check_batch(plan, request)
@@ -121,19 +133,64 @@ class Session:
                 f"or reset() for a new batch: {error}"
             ) from None
 
+    def _plan_singly(self, request: Feed, payer: Payer, model: Model) -> Job:
+        self._limits.check_tensors(request)
+        need, forms = 0, set()
+        for frame in _singly(request):
+            payer.context.stop_if_cancelled()
+            plan = model.plan(frame, payer)
+            need = max(need, plan.need)
+            forms.add(tuple(plan.program.outputs))
+            if not model.chain.takes_jpeg:  # the other frames are like it
+                break
+        check_stackable(plan.facts, len(request.x))
+        if len(forms) > 1:
+            raise InvalidArgument(
+                "the pictures differ in size, so their results cannot be stacked; "
+                "use step() or map()"
+            )
+        self._check_batch(plan, request)
+        sizes = [size * len(request.x) for size in plan.output_bytes[: plan.results]]
+        self._limits.check_tensor("the result", max(sizes))
+        return Job(need + request.x.nbytes + sum(sizes) + self.state_bytes, sizes, self._feed)
+
+    def refuse_series(self, request: Feed) -> None:
+        """Refuses the feeds that were sent after this one without waiting for it."""
+        if request.series:
+            self._refused_series = request.series
+
     def _feed(self, payer: Payer, request: Feed, model: Model) -> Result:
         if request.series == self._refused_series:
             raise InvalidArgument("an earlier feed of its series was refused")
-        plan = model.plan(request, payer)
-        state = self.state if plan.states is self.fills else completed(self.state, plan.states)
         try:
-            outputs = plan.run(payer.context, (request.x, *request.more_inputs, *state))
+            if _goes_singly(request, model):
+                plan, outputs = self._run_singly(payer, request, model)
+            else:
+                plan = model.plan(request, payer)
+                inputs = (request.x, *request.more_inputs, *self._state_for(plan))
+                outputs = plan.run(payer.context, inputs)
         except InvalidArgument:
-            if request.series:
-                self._refused_series = request.series
+            self.refuse_series(request)
             raise
         self.state, self.fills, self._latest = outputs[plan.results :], plan.states, plan.states
         return Result(outputs[: plan.results])
+
+    def _state_for(self, plan: Plan) -> tuple[Array, ...]:
+        return self.state if plan.states is self.fills else completed(self.state, plan.states)
+
+    def _run_singly(
+        self, payer: Payer, request: Feed, model: Model
+    ) -> tuple[Plan, tuple[Array, ...]]:
+        results: list[Array] = []
+        state: tuple[Array, ...] = ()
+        for index, frame in enumerate(_singly(request)):
+            plan = model.plan(frame, payer)
+            outputs = plan.run(payer.context, (frame.x, *(state or self._state_for(plan))))
+            own, state = outputs[: plan.results], outputs[plan.results :]
+            results = results or [np.empty((len(request.x), *y.shape[1:]), y.dtype) for y in own]
+            for whole, y in zip(results, own, strict=True):
+                whole[index] = y[0]
+        return plan, (*results, *state)
 
     def _current(self, chain: Chain) -> Sequence[StateType]:
         states = self._latest or chain.states(_fixed_batch(chain))

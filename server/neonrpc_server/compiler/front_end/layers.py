@@ -28,7 +28,8 @@ from ..passes.algorithms import may_use_winograd
 from ..passes.pack import pack_filter, pack_matrices
 from . import expressions
 from .builder import FrontEnd
-from .resize import add_resize, check_layer, height_axis
+from .placement import Placement
+from .resize import add_resize, check_layer, height_axis, least_source
 
 
 class StateType(NamedTuple):
@@ -46,17 +47,36 @@ class Cut(NamedTuple):
     axis: int  # from the end, so that it holds with frames too
 
 
+class Stored(NamedTuple):
+    """How a JPEG's decoded pixels differ from its picture."""
+
+    orientation: int = 1  # EXIF's
+    reduction: int = 1  # of each side
+
+
 @dataclass
 class Flow:
     """What passes between a chain and its layers, besides x."""
 
     more_inputs: Sequence[Value]
     lengths: Value
+    stored: Stored
     is_computed: bool = False  # x no longer has the caller's own values
     more_outputs: Sequence[Value] = ()
     states: list[tuple[StateType, Value, Value]] = field(default_factory=list)  # now, and next
     sequences: list[Shape] = field(default_factory=list)  # time and batch at each recurrent layer
     mixes_time: bool = False  # the layer does not just carry the first axis along
+    has_frames: bool = True  # until they are joined into samples
+    seen: list[Shape] = field(default_factory=list)  # x's shape before each layer so far
+    placement: Placement | None = None  # once a layer has taken x for a picture
+    height_axis: int | None = None  # of that picture; its width follows
+    is_turned: bool = False  # a Transpose has parted those two, or swapped them
+    box_mapping: Value = ABSENT  # the placement, as `Placement.for_boxes` gives it
+
+    def place(self, size: Shape, axis: int) -> Placement:
+        """For a layer that takes x for a picture of that size."""
+        self.height_axis = axis
+        return self.placement or Placement(size)
 
 
 class Layer(ABC):
@@ -73,6 +93,10 @@ class Layer(ABC):
     def states(self, batch: Shape) -> list[StateType]:
         """For an input whose batch axis is `batch`, which is () if it has none."""
         return []
+
+    def least_source(self, size: Shape) -> Sequence[int]:
+        """How small an NHWC picture of that size could be made first, with nothing lost."""
+        return size
 
 
 def widened(builder: Builder, name: str, x: Value, dtype: DType) -> Value:
@@ -156,7 +180,10 @@ class Expression(Layer):
             len(own.shape) > rank or (len(own.shape) == rank > 0 and own.shape[0] != 1)
             for own in self.constants
         )
-        return self._expression.build(builder, {"x": x}, may_split=True)
+        y = self._expression.build(builder, {"x": x}, may_split=True)
+        if flow.height_axis is not None:
+            flow.height_axis += len(y.shape) - rank
+        return y
 
 
 class Softmax(Layer):
@@ -181,7 +208,14 @@ class Interpolate(Layer):
     def build(self, builder: Builder, x: Value, flow: Flow) -> Value:
         axis = height_axis(self._resize.layout, x.shape)
         flow.mixes_time = axis == 0
-        return add_resize(builder, x, axis, self._resize)
+        y, size = add_resize(builder, x, axis, self._resize), x.shape[axis : axis + 2]
+        factors = builder.nodes[-1].operator.scale
+        steps = [1 / factors[i] if factors[i] else size[i] / y.shape[axis + i] for i in (0, 1)]
+        flow.placement = flow.place(size, axis).scaled(steps)
+        return y
+
+    def least_source(self, size: Shape) -> Sequence[int]:
+        return least_source(self._resize, size)
 
 
 class Crop(Layer):
@@ -201,6 +235,7 @@ class Crop(Layer):
         if offset[0] > spare[0] or offset[1] > spare[1]:
             raise wrong_shape("x", x.shape, f"room for a crop of {size} at {offset}")
         flow.mixes_time = axis == 0
+        flow.placement = flow.place(x.shape[axis : axis + 2], axis).shifted(offset)
         start, shape = [0] * len(x.shape), list(x.shape)
         start[axis : axis + 2], shape[axis : axis + 2] = offset, size
         return builder.add(Slice(tuple(start), (1,) * len(shape), tuple(shape)), x)
@@ -215,7 +250,12 @@ class Transpose(Layer):
 
     def build(self, builder: Builder, x: Value, flow: Flow) -> Value:
         flow.mixes_time = self._transpose.axes[:1] not in ((0,), (-len(x.shape),))
-        return builder.add(self._transpose, x)
+        y = builder.add(self._transpose, x)
+        if (height := flow.height_axis) is not None:
+            axes = [axis % len(x.shape) for axis in self._transpose.axes]
+            flow.is_turned |= axes.index(height + 1) != axes.index(height) + 1
+            flow.height_axis = None if flow.is_turned else axes.index(height)
+        return y
 
 
 class Reshape(Layer):
@@ -228,4 +268,5 @@ class Reshape(Layer):
     def build(self, builder: Builder, x: Value, flow: Flow) -> Value:
         (shape,) = self._reshape.shapes([x.shape])
         flow.mixes_time = shape[:1] != x.shape[:1]
+        flow.height_axis = None
         return builder.reshape(x, shape)

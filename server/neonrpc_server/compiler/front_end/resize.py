@@ -111,6 +111,16 @@ def check_layer(resize: Resize) -> None:
     _check(resize)
 
 
+def least_source(resize: Resize, size: Shape) -> Shape:
+    """Only pixels that are placed by their centres stay in place when a picture is halved."""
+    mode, coordinates, _, _, antialias, *_ = _rules(resize)
+    if not resize.size or resize.layout != "nhwc" or mode == "nearest":
+        return size
+    if coordinates in ("align_corners", "asymmetric"):
+        return size
+    return tuple(2 * extent if antialias else extent for extent in resize.size)
+
+
 def height_axis(layout: str, shape: Shape) -> int:
     """Where the height is in an image. The width follows it."""
     if len(shape) != len(layout):

@@ -15,6 +15,7 @@ from .integers import compute_in_integers
 from .lanes import add_lanes
 from .levels import stay_in_levels
 from .pack import pack_weights
+from .pictures import fuse_pictures
 from .simplify import simplify
 from .split import split_quantised_products
 from .transformers import fuse_attention, fuse_norms
@@ -36,6 +37,8 @@ AT_LOAD: list[Pass] = [
     compute_in_halves,
     pack_weights,
 ]
+# These run first, on the layers that prepare a picture, for each size of it.
+FOR_A_PICTURE: list[Pass] = [fuse_formulas, fuse_pictures]
 # These run for each shape of input, on all of a chain's layers together.
 FOR_A_SHAPE: list[Pass] = [
     add_lanes,

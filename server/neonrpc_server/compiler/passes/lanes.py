@@ -16,6 +16,7 @@ from neonrpc._contract.operators import (
     Dequantize,
     Exact,
     Expand,
+    Fourier,
     Lookup,
     NonZero,
     Quantize,
@@ -32,6 +33,7 @@ from neonrpc._contract.tensors import Shape
 from ..graph import Builder, Graph, Node, Value
 from ..integer_operators import Flip, IntegerAdd, IntegerConv, IntegerProduct, PackIntegers, Table
 from ..operators import Cell, Contiguous, Conv, Formula, Narrow, Pooling, Product, Reshape, Take
+from ..sensor_operators import Filterbank, OverlapAdd, Picture, Windows
 from ..target import Target
 
 _MOST_NODES = 4 * MAX_NODES
@@ -114,7 +116,7 @@ class _Lanes(Builder):
                 return self.add_all(
                     operator, *(v if v.is_constant else self._apart(v) for v in inputs)
                 )
-            case Conv() | IntegerConv() | Pooling() if only_x_varies:
+            case Conv() | IntegerConv() | Picture() | Pooling() if only_x_varies:
                 return self.add_all(operator, self._merged(x), *rest)
             case Product() | IntegerProduct() if (
                 only_x_varies and len(rest[0].shape) == 2 and rank > 1
@@ -132,6 +134,10 @@ class _Lanes(Builder):
                 return self._cell(node)
             case Lookup() | Scatter():
                 return self.add_all(operator, *self._batched(node))
+            case Filterbank() | Fourier() | OverlapAdd() | Windows():
+                return self.add_all(
+                    operator, *(v if v.is_constant else self._apart(v) for v in inputs)
+                )
             case NonZero() | Require():
                 return self.add_all(operator, self._apart(x))
             case Suppress() if all(threshold.is_constant for threshold in inputs[2:]):

@@ -17,6 +17,7 @@ from . import (
     movement,
     products,
     recurrent,
+    sensors,
     transformers,
 )
 from .builder import Layouts, Schedule, new_view
@@ -30,6 +31,7 @@ _RULES: dict[type, Callable[[Layouts, Any, Node], View | list[View]]] = {
     **movement.RULES,
     **products.RULES,
     **recurrent.RULES,
+    **sensors.RULES,
     **transformers.RULES,
 }
 

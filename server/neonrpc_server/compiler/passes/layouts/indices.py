@@ -8,6 +8,7 @@ from neonrpc._contract.tensors import INT64
 
 from ....backend import native
 from ...graph import Node
+from ...operators import SuppressWithinClasses
 from .builder import Layouts, kernel
 from .views import View
 
@@ -56,10 +57,10 @@ def _non_zero(layouts: Layouts, operator: NonZero, node: Node) -> list[View]:
     return made
 
 
-def _suppress(layouts: Layouts, operator: Suppress, node: Node) -> View:
+def _suppress(layouts: Layouts, operator: Suppress | SuppressWithinClasses, node: Node) -> View:
     batch, classes, boxes = node.inputs[1].shape
-    step = kernel(native.suppress_step, (batch, classes, boxes, operator.most))
-    inputs = [*_dense(layouts, node), None][:4]
+    step = kernel(native.suppress_step, (batch, classes, boxes, node.outputs[0].shape[2]))
+    inputs = [*_dense(layouts, node), None, None][:5]
     return layouts.compute(node.outputs[0].shape, step, *inputs, dtype=INT64)
 
 
@@ -69,4 +70,5 @@ RULES: dict[type, Any] = {
     TopK: _top_k,
     NonZero: _non_zero,
     Suppress: _suppress,
+    SuppressWithinClasses: _suppress,
 }
