@@ -22,7 +22,16 @@ from neonrpc._display import table
 
 KEPT = Path(__file__).resolve().with_name("instruction_counts.json")
 WINDOWS = 48
-PEERS = ("onnxruntime", "onnxruntime-float-conv", "xnnpack", "opencv", "ncnn", "numpy")
+PEERS = (
+    "onnxruntime",
+    "onnxruntime-float-conv",
+    "xnnpack",
+    "opencv",
+    "ncnn",
+    "numpy",
+    "kaldi-native-fbank",
+    "the-graph-alone",
+)
 NEWER_CORES = ["A76", "A55"]  # that have the dot product
 HOPELESS = 4  # a peer with this many times the leanest's instructions is not modelled
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +12,18 @@ import models
 import networks
 import published
 import quantised
+import sensors
 import workloads
 from measure import Goal
 from workload import Workload
+
+Makers = Callable[[argparse.Namespace], Iterable[Callable[[], Workload]]]
 
 
 class Suite(NamedTuple):
     name: str
     title: str
-    makers: Callable[[argparse.Namespace], Iterable[Callable[[], Workload]]]
+    makers: Makers
     in_time: Goal | None
     in_cycles: Goal | None = None
     cores: tuple[str, ...] = ()  # that it applies to
@@ -29,6 +33,11 @@ class Suite(NamedTuple):
         return (
             each for each in made if not options.only or any(t in each.name for t in options.only)
         )
+
+
+def _with_goal(name: str, title: str, makers: Makers, speed_up: float) -> Suite:
+    """The same in time, and in cycles on every core."""
+    return Suite(name, title, makers, Goal(speed_up), Goal(speed_up), ("A72", "A76", "A55"))
 
 
 SUITES = [
@@ -66,6 +75,10 @@ SUITES = [
         ("A72", "A76", "A55"),
     ),
     Suite("decisions", "masks and indices", lambda o: decisions.suite(o.shift), None),
+    _with_goal("jpeg", "a photograph", lambda o: sensors.photographs(o.models), 1.2),
+    _with_goal("nv12", "a camera's frame", lambda o: [partial(sensors.nv12_to_planes, o.shift)], 2),
+    _with_goal("stft", "a denoiser's step", lambda o: sensors.denoisers(o.models), 0.9),
+    _with_goal("logmel", "a filterbank", lambda o: [partial(sensors.log_mel, 5 + o.shift)], 3),
 ]
 
 
