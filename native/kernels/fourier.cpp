@@ -1,5 +1,7 @@
 #include "kernels/fourier.h"
 
+#include <utility>
+
 #include "kernels/fourier/stockham.h"
 #include "kernels/transpose.h"
 #include "runtime/thread_pool.h"
