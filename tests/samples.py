@@ -40,6 +40,15 @@ def valid_requests(random):
         mode=random.pick("nearest", "bilinear", "bicubic"),
         antialias=True,
     )
+    detector = neonrpc.Sequential(
+        neonrpc.Decode("nv12"),
+        neonrpc.Letterbox((3, 4)),
+        neonrpc.Reshape((1, -1, 6)),
+        neonrpc.Detections("yolov5"),
+    )
+    sound = neonrpc.Sequential(
+        neonrpc.STFT(6, 2), neonrpc.ISTFT(6, 2), neonrpc.LogMel(3, rate=1000), neonrpc.TopK(2)
+    )
     return {
         "elementwise": requests.Elementwise("fma", (random(2, 3), random(3), random(2, 1))),
         "evaluate": requests.Evaluate("a*exp(x)", tuple(Named(random(3), name) for name in "ax")),
@@ -68,6 +77,8 @@ def valid_requests(random):
             requests.Run(random(4, 2, 3), state, (4, 1), model=recurrent),
             requests.Run(random(1, 1, 5, 6), model=Model(chain._parts)),
             requests.Run(x, (x,), model=Model((graph,))),
+            requests.Run(random.bytes(6, 8), model=Model(detector._parts)),
+            requests.Run(random(20), model=Model(sound._parts)),
         ),
         "bench": requests.Bench(requests.Softmax(random(2, 3)), 0.001, 1),
         "open": requests.Open(state, model=recurrent),

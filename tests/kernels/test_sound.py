@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from arrays import assert_close, assert_same_bits
 from graphs import layer, matmul
-from neonrpc import ISTFT, STFT, Frames, LogMel, Reshape, Sequential
+from neonrpc import ISTFT, STFT, Frames, LogMel, Reshape, Sequential, local
 from neonrpc._contract.operators import Fourier
 from neonrpc._graph.fourier import fourier
 
@@ -93,9 +93,11 @@ CHAINS = {
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_any_split_into_hops_gives_the_same_bits(device, random, name):
-    model = device.load(Sequential(*CHAINS[name](random)))
+    chain = Sequential(*CHAINS[name](random))
+    model = device.load(chain)
     x = random.generator.integers(-32768, 32768, (2, 210), np.int16)
-    whole = np.stack([model(lane / 32768)[0] for lane in x])
+    best = local(threads=1).load(chain)  # perhaps on another back end
+    whole = np.stack([best(lane / 32768)[0] for lane in x])
     pieces = np.split(x, [10, 10, 40, 160], 1)
 
     state, parts = None, []

@@ -77,6 +77,13 @@ def test_files_as_people_have_them(anywhere, options):
     np.testing.assert_array_equal(reversed_, got[..., ::-1])
 
 
+def test_black_ink_darkens_the_others(random):
+    file = io.BytesIO()
+    Image.frombytes("CMYK", (24, 16), random.bytes(16, 24, 4).tobytes()).save(file, "JPEG")
+    got = neonrpc.local().load(Decode("jpeg"))(file.getvalue())
+    assert np.abs(got.astype(int) - by_pillow(file.getvalue())).max() <= 1
+
+
 def test_what_cameras_add_and_leave_out(anywhere):
     model, thumbnail = anywhere.load(Decode("jpeg")), b"Exif\0\0junk" + encode(scene(8, 8))
     for file in (

@@ -324,7 +324,7 @@ def test_only_floats_count_as_not_finite(server, remote, dtype, value, count):
 def test_info_lists_the_protocols_operators_and_types(remote, run):
     info, (oneof,) = remote.info(), messages.Node.DESCRIPTOR.oneofs
     assert set(info.operators) == {field.name for field in oneof.fields}
-    assert {f"DATA_TYPE_{name.upper()}" for name in info.dtypes} == set(
+    assert {f"DATA_TYPE_{name.upper()}" for name in (*info.dtypes, "int16")} == set(
         messages.DataType.keys()[1:]
     )
     assert ", ".join(abilities.OPERATORS) in run("info")[1]

@@ -35,33 +35,37 @@ class JpegDecoder:
             many = f", for each of {chain.lanes} lanes" if chain.lanes else ""
             raise wrong_shape("x", files.shape, f"a JPEG's bytes on one axis{many}")
         self._headers = [read_header(file) for file in _each(files)]
-        first, self._order = self._headers[0], chain.pixel_order
+        first = self._headers[0]
+        # The library would hold the GIL while it converted CMYK, so the Decode layer does that.
+        self._is_cmyk = first.components == _CMYK
+        self._order = "CMYK" if self._is_cmyk else chain.pixel_order
         (height, width), upright = first.size, first.upright_size
         limits.check_tensor(f"the JPEG's picture of {upright}", height * width * 3)
         for header in self._headers:
-            if (header.size, header.orientation) != (first.size, first.orientation):
+            if (header.size, header.orientation) != (first.size, first.orientation) or (
+                header.components == _CMYK
+            ) != self._is_cmyk:
                 raise InvalidArgument(
-                    "the lanes' JPEGs differ in size or orientation; open a stream for each source"
+                    "the lanes' JPEGs differ in size, orientation or colours; "
+                    "open a stream for each source"
                 )
         self.stored = Stored(first.orientation, _reduction(upright, chain.least_source(upright)))
         self._size = height // self.stored.reduction, width // self.stored.reduction
-        self.shape = (*lead, 1, *self._size, 3)
+        self.shape = (*lead, 1, *self._size, _CMYK if self._is_cmyk else 3)
         self.input_bytes = files.nbytes
         self.need = files.nbytes + _BYTES_A_COLUMN * width + _TABLE_BYTES
         if not all(header.has_one_scan for header in self._headers):
             components = max(header.components for header in self._headers)
             self.need += 2 * components * (height + 32) * (width + 32)  # every coefficient
-        if any(header.components == _CMYK for header in self._headers):
-            self.need += _CMYK * math.prod(self._size)
 
     def run(self, context: native.Context, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        pictures = np.empty((len(self._headers), *self._size, 3), UINT8)
+        pictures = np.empty((len(self._headers), *self.shape[-3:]), UINT8)
         for file, header, pixels in zip(_each(inputs[0]), self._headers, pictures, strict=True):
             check_whole(file)
             # Many webcams leave stray bytes between markers, of which the decoder warns. It also
             # only warns of a scan that stops early, and paints the rest mid-grey. So warnings are
             # faults where that is seen, or where it would not show.
-            is_plain = header.has_one_scan and header.components != _CMYK
+            is_plain = header.has_one_scan and not self._is_cmyk
             context.stop_if_cancelled()
             self._decode(file, pixels, strict=not is_plain)
             if is_plain and (pixels[-1, -8:] == _MID_GREY).all():

@@ -7,10 +7,10 @@ import numpy as np
 
 from neonrpc._contract import operators, pictures
 from neonrpc._contract.errors import InvalidArgument
-from neonrpc._contract.tensors import DTYPES, INT32, UINT8, Shape, wrong_shape
+from neonrpc._contract.tensors import DTYPES, FLOAT32, INT32, UINT8, Shape, wrong_shape
 
 from ..graph import ABSENT, Builder, Value
-from ..operators import Take
+from ..operators import Formula, Take
 from ..sensor_operators import Picture, Span
 from .builder import FrontEnd
 from .layers import Flow, Layer
@@ -42,6 +42,8 @@ class Decode(Layer):
         if rule.format == "jpeg":
             if len(x.shape) != 4:
                 raise wrong_shape("the decoded picture", x.shape, "[1, height, width, 3]")
+            if x.shape[3] == 4:
+                x = _from_cmyk(builder, x, rule.order)
             y = _upright(builder, x, orientation)
         else:
             size, rows = self._read_frame(x.shape)
@@ -73,6 +75,20 @@ class Decode(Layer):
             expected = f"{rows * least} bytes, or {rows} rows of {least} or more"
             raise wrong_shape("x", shape, f"{expected}, for {rule.format} of {(height, width)}")
         return (height, width), (rows, stride)
+
+
+def _from_cmyk(builder: Builder, x: Value, order: str) -> Value:
+    """JPEG files store the inks inverted, so red is C * K / 255, and so on."""
+    channels = np.array([0, 1, 2] if order == "rgb" else [2, 1, 0], INT32)
+    colours, black = (
+        builder.add(Take(3), x, builder.constant(channels)),
+        builder.part(x, 3, range(3, 4)),
+    )
+    scale, half = (builder.constant(np.array(number, FLOAT32)) for number in (1 / 255, 0.5))
+    y = builder.add(
+        Formula.named("mul"), *(builder.cast(each, FLOAT32) for each in (colours, black))
+    )
+    return builder.cast(builder.add(Formula.named("fma"), y, scale, half), UINT8)
 
 
 def _upright(builder: Builder, x: Value, orientation: int) -> Value:
