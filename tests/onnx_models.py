@@ -74,6 +74,41 @@ def detector(random):
     return make_model(nodes, {"image": [1, 3, 48, 64]}, stored, ["head/scores", "file"])
 
 
+def square_finder(side=416, classes=80):
+    """YOLOX's ports and head. It finds the 32-pixel cells that are red (class 0) or blue (1)."""
+    weight, bias = np.zeros((5 + classes, 3, 1, 1), np.float32), np.zeros(5 + classes, np.float32)
+    weight[5:7, :, 0, 0] = np.array([[-1, -1, 1], [1, -1, -1]]) / 255  # of blue, green and red
+    bias[:5] = 0.5, 0.5, 0, 0, 1
+    finer = np.zeros((1, (side // 8) ** 2 + (side // 16) ** 2, 5 + classes), np.float32)
+    nodes = [
+        node("AveragePool", ["images"], ["means"], "pool", kernel_shape=[32, 32], strides=[32, 32]),
+        node("Conv", ["means", "weight", "bias"], ["cells"], "classify"),
+        node("Reshape", ["cells", "shape"], ["columns"]),
+        node("Transpose", ["columns"], ["rows"], perm=[0, 2, 1]),
+        node("Concat", ["finer", "rows"], ["output"], axis=1),
+    ]
+    stored = {"weight": weight, "bias": bias, "shape": [1, 5 + classes, -1], "finer": finer}
+    return make_model(nodes, {"images": [1, 3, side, side]}, stored)
+
+
+def squares(height, width, red, blue):
+    """An RGB picture for `square_finder`. Each square is left, top, right and bottom."""
+    pixels = np.zeros((height, width, 3), np.uint8)
+    for (left, top, right, bottom), colour in ((red, (250, 0, 0)), (blue, (0, 0, 200))):
+        pixels[top:bottom, left:right] = colour
+    return pixels
+
+
+def low_pass():
+    """GTCRN's ports. It keeps what is below 2 kHz."""
+    caches = ("conv_cache", "tra_cache", "inter_cache")
+    nodes = [node("Mul", ["mix", "mask"], ["enh"])]
+    nodes += [node("Neg", [name], [f"{name}_out"]) for name in caches]
+    feeds = {"mix": [1, 257, 1, 2]} | {name: [1, 4] for name in caches}
+    mask = np.float32(np.arange(257) < 64).reshape(-1, 1, 1)
+    return make_model(nodes, feeds, {"mask": mask}, [each.output[0] for each in nodes])
+
+
 def session(model):
     """Node by node: some of its fusions are wrong at the edges."""
     import onnxruntime  # here, so that the importer's own tests need only onnx

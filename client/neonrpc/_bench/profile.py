@@ -14,6 +14,7 @@ from .._contract.sizes import format_size
 from .._contract.tensors import Array
 from .._model import Model
 from .._report import benchmark_of, describe_shapes, round_trip
+from .calls import as_argument, as_results
 
 MOST_MISSED = 0.01
 LONGEST_CALL = 10.0  # seconds: the server's limit on one benchmark
@@ -54,7 +55,7 @@ class Profiler:
     def measure(self, seconds: float, threads: int | None, lanes: int) -> Profile:
         model, period = self._model, self._period
         run, resident = (
-            model._request(self._frame_of(lanes)),
+            model._request(as_argument(self._frame_of(lanes))),
             model._residents.for_shapes((), lanes),
         )
         timeout = model._settings.timeout
@@ -78,8 +79,9 @@ class Profiler:
         """The round trip of a step, and its shapes."""
         frame = {name: x.copy() for name, x in self._frame_of(lanes).items()}
         with self._model.stream(lanes=lanes or None) as stream:
-            shapes = describe_shapes(frame.values(), stream.step(frame).values())
-            return round_trip(partial(stream.step, frame)), shapes
+            step = partial(stream.step, as_argument(frame))
+            shapes = describe_shapes(frame.values(), as_results(step()))
+            return round_trip(step), shapes
 
 
 def describe_saving(precision: str, resident_bytes: int, at_float32: int) -> str:

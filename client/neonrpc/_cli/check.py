@@ -2,7 +2,7 @@
 
 A file also runs here in onnxruntime, over several frames if it has state. Each element of an
 output may differ by as much as float32's rounding can move it. If one differs by more, the first
-node that goes wrong is named.
+node that goes wrong is named. It takes the files and flags of `run`.
 
 With no file, each kernel meets float64 references, at edge sizes and special values. A bound of
 0 ULP means correctly rounded, and a relative error is a share of the largest exact value.
@@ -11,7 +11,7 @@ The exit status is 1 if anything fails.
 
 examples:
   neonrpc check ssh://pi@board
-  neonrpc check ssh://pi@board detector.onnx --input photo.npy
+  neonrpc check ssh://pi@board yolov8n.onnx photo.jpg --std 255 --head yolov8
   neonrpc check pi.local vad.onnx --shape input=1x576 --constant sr=16000 --state state=stateN
 """
 

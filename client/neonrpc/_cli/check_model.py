@@ -6,13 +6,17 @@ import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from .._bench.calls import as_argument, as_results
 from .._bench.profile import Profiler, describe_saving
 from .._contract.errors import InvalidArgument
 from .._contract.results import Info
+from .._contract.tensors import Array
+from .._device import Device
 from .._display import describe, printable, table
 from .._extras import import_extra
 from .._model import Model
 from .._report import describe_arithmetic
+from .answers import Head
 from .model_file import ModelFile
 from .target import open_target
 
@@ -50,11 +54,13 @@ def _judged(name: str, judgement: "Judgement") -> dict[str, Any]:
 
 def check_model(options: argparse.Namespace) -> int:
     import_extra("onnxruntime", "check", "checking a model")
-    file = ModelFile(options.model, options, options.input)
+    files = [*options.files, *options.input]
+    file = ModelFile(options.model, options, files)
     from .._verify.model_check import ModelCheck, largest_change
 
     with open_target(options) as device:
-        info, check = device.info(), ModelCheck(file.proto, file.graph, file.frames)
+        info = device.info()
+        check = ModelCheck(file.proto, file.graph, file.frames_for_graph(device))
         report: dict[str, Any] = {
             "device": asdict(info),
             "model": options.model,
@@ -87,26 +93,39 @@ def check_model(options: argparse.Namespace) -> int:
                 output["passed"] &= math.isfinite(cost)
 
         if is_narrow:
-            with file.loaded(device, "float32") as model:
+            with file.loaded(device, file.graph, "float32") as model:
                 add_costs("error_at_precision", model)
                 report["resident_bytes"] = Profiler(model, check.frames[0]).resident_bytes()
             report["resident_bytes_at_float32"] = at_float32
         if file.arithmetic != "float32":
             try:
-                with file.loaded(device) as model:
+                with file.loaded(device, file.graph) as model:
                     report["arithmetic"] = Profiler(model, check.frames[0]).arithmetic()
                     if report["arithmetic"] != "float32":
                         add_costs("error_at_arithmetic", model)
             except InvalidArgument as error:  # these frames have run, in all but this arithmetic
                 report |= {"arithmetic": file.arithmetic, "arithmetic_fault": str(error)}
+        answer = ""
+        if file.head and "arithmetic_fault" not in report:
+            answer = _answer(device, file, file.head, check.frames[0])
     passed = all(output["passed"] for output in outputs) and "arithmetic_fault" not in report
     report |= {"passed": passed, "outputs": outputs}
     if options.json:
         print(json.dumps(report, indent=2))
     else:
-        verdict = _verdict(report, info, bool(options.input))
-        print(describe(info), _table(report), verdict, sep="\n\n")
+        verdict = _verdict(report, info, bool(files))
+        if file.picture:
+            verdict = f"The board prepared the picture, and onnxruntime was given that.\n{verdict}"
+        print(*filter(None, (describe(info), answer, _table(report), verdict)), sep="\n\n")
     return int(not report["passed"])
+
+
+def _answer(device: Device, file: ModelFile, head: Head, made_up: dict[str, Array]) -> str:
+    first = made_up | {name: x[0, ...] for name, x in file.frames_for_whole(device).items()}
+    with file.loaded(device, file.whole) as model, model.stream() as stream:
+        outputs = dict(zip(file.outputs, as_results(stream.step(as_argument(first))), strict=True))
+    heading = "The first frame's answer follows from the output that is judged below:"
+    return f"{heading}\n{head.describe([head.answers(outputs)])}"
 
 
 def _costs(report: dict[str, Any]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Arrays from and to .npy, .npz, PNG and JPEG files."""
+"""Arrays from and to .npy, .npz, PNG and JPEG files, and lines from a text file."""
 
 import os
 import secrets
@@ -11,31 +11,55 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._contract.errors import Error, InvalidArgument
+from .._contract.errors import Error, InvalidArgument, LimitExceeded
+from .._contract.jpeg import check_whole, read_header
 from .._contract.tensors import Array
 from .._extras import import_extra
 
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+
 
 def is_image(path: str) -> bool:
-    return Path(path).suffix.lower() in (".png", ".jpg", ".jpeg")
+    return Path(path).suffix.lower() in IMAGE_SUFFIXES
 
 
-def _pillow(module: str) -> Any:
+def is_jpeg(path: str) -> bool:
+    return Path(path).suffix.lower() in (".jpg", ".jpeg")
+
+
+def pillow(module: str) -> Any:
     return import_extra(f"PIL.{module}", "images", "reading and writing PNG and JPEG")
 
 
-def read_image(path: str) -> Array:
-    """[height, width, channels], upright. It is uint8, unless it is 16-bit grey."""
-    pillow = _pillow("Image")
+def read_jpeg(path: str) -> Array:
+    """Its bytes. The board would refuse the same files, but cannot name them."""
     try:
-        with pillow.open(path) as opened:
+        data = np.frombuffer(Path(path).read_bytes(), np.uint8)
+        read_header(data)
+        check_whole(data)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {path}: {error.strerror}") from None
+    except (InvalidArgument, LimitExceeded) as error:
+        raise type(error)(f"cannot read {path}: {error}") from None
+    return data
+
+
+def read_image(path: str, mode: str | None = None) -> Array:
+    """[height, width, channels], upright. It is uint8, unless it is 16-bit grey.
+
+    A `mode` of "RGB" or "L" drops any transparency, as OpenCV and torchvision do.
+    """
+    images = pillow("Image")
+    try:
+        with images.open(path) as opened:
             # Pillow would keep only the high bytes.
             if not opened.mode.startswith("I") and ";16" in str(opened.tile):
                 raise ValueError("it has 16-bit colour or transparency; save it as a .npy file")
-            image = _pillow("ImageOps").exif_transpose(opened)
+            image = pillow("ImageOps").exif_transpose(opened)
             if not image.mode.startswith("I"):
                 colours = "L" if image.mode in ("1", "L", "LA") else "RGB"
                 image = image.convert(colours + "A" * image.has_transparency_data)
+                image = image.convert(mode) if mode else image
             return np.atleast_3d(np.asarray(image))
     except Exception as error:  # Pillow passes on whatever its decoders raise
         raise InvalidArgument(f"cannot read {path} as an image: {error}") from None
@@ -56,16 +80,45 @@ def is_archive(path: str) -> bool:
     return Path(path).suffix.lower() == ".npz"
 
 
-def read_arrays(path: str) -> dict[str, Array]:
+@contextmanager
+def _archive(path: str) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            arrays = {}
-            for name in archive.namelist():
-                with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
-            return arrays
+            yield archive
     except Exception as error:  # as for a .npy file
         raise InvalidArgument(f"cannot read {path} as a .npz file: {error}") from None
+
+
+def archived_names(path: str) -> list[str]:
+    with _archive(path) as archive:
+        return [member.removesuffix(".npy") for member in archive.namelist()]
+
+
+def read_input(name: str, path: str) -> Array:
+    """From an archive, the array of that name, or its only one."""
+    if not is_archive(path):
+        return read_array(path)
+    names = archived_names(path)
+    if name not in names and len(names) != 1:
+        raise InvalidArgument(f"{path} has no {name!r}, but {', '.join(map(repr, names)):.200}")
+    index = names.index(name) if name in names else 0
+    with _archive(path) as archive, archive.open(archive.namelist()[index]) as member:
+        array: Array = np.lib.format.read_array(member)
+    return array
+
+
+def read_lines(path: str) -> list[str]:
+    """Without the spaces around each, or the blank ones at the end."""
+    try:
+        text = Path(path).expanduser().read_text("utf-8-sig")
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InvalidArgument(f"line {line} of {path} is not UTF-8; save it as that") from None
+    if "\0" in text:  # UTF-16 without its mark would pass for UTF-8
+        raise InvalidArgument(f"{path} is not UTF-8 text; save it as that")
+    return [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
 
 
 def check_output(path: str, suffixes: Sequence[str]) -> None:
@@ -107,7 +160,7 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
 
 
 def write_array(path: str, array: Array, sixteen_bit: bool = False) -> None:
-    check_output(path, ("", ".npy", ".png", ".jpg", ".jpeg"))
+    check_output(path, ("", ".npy", *IMAGE_SUFFIXES))
     if not is_image(path):
         with replacing(path) as file:
             np.save(file, array)
@@ -118,11 +171,11 @@ def write_array(path: str, array: Array, sixteen_bit: bool = False) -> None:
         raise InvalidArgument(
             f"the result is {array.dtype}, which {path} cannot hold; write a .npy file"
         )
-    pillow = _pillow("Image")
+    images = pillow("Image")
     with replacing(path) as file:
         try:
-            image = pillow.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-            image.save(file, pillow.registered_extensions()[Path(path).suffix.lower()], quality=95)
+            image = images.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+            image.save(file, images.registered_extensions()[Path(path).suffix.lower()], quality=95)
         except (TypeError, ValueError, OSError) as error:
             raise InvalidArgument(
                 f"cannot write a result of shape {array.shape} to {path}: {error}"

@@ -1,68 +1,36 @@
-"""An ONNX file as a command has it: with its flags, and frames to feed it."""
+"""An ONNX file as a command has it: with its flags, the layers around it, and frames to feed it."""
 
 import argparse
-import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from .._arguments.options import choice
-from .._arguments.tensors import as_typed
 from .._contract import graph
 from .._contract.errors import InvalidArgument
 from .._contract.layers import ARITHMETICS, PRECISIONS
-from .._contract.tensors import FLOAT32, Array, Shape, wrong_shape
+from .._contract.tensors import Array
 from .._device import Device
 from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
+from .._layers.layer import Layer, Sequential
 from .._model import Model
-from .files import is_archive, read_array, read_arrays
+from .answers import Head, read_head
+from .files import is_image
+from .inputs import Tensors, read_sources
 from .model_flags import advice_in_flags, in_flags, likely_state, missing_flags, read_model_flags
-
-if TYPE_CHECKING:
-    from .._onnx.ports import Port
+from .picture_flags import read_picture_flags
+from .pictures import Picture
+from .sound import Recording, is_sound, stated_rate
 
 
 def is_model_file(text: str) -> bool:
     return "." in text or os.path.dirname(text) != ""
-
-
-def _framed(port: "Port", array: Array) -> tuple[Array, bool]:
-    """With a leading axis of time, and whether the file had one."""
-    if port.fits(array.shape):
-        return array[None], False
-    if array.ndim and port.fits(array.shape[1:]):
-        return array, True
-    if (shape := port.shape) is not None:  # a saved array often lacks the axes of one
-        if _without_ones(array.shape) == _without_ones(shape):
-            return array.reshape(1, *shape), False
-        if array.ndim and _without_ones(array.shape[1:]) == _without_ones(shape):
-            return array.reshape(len(array), *shape), True
-    expected = f"{port.describe()}, or that after an axis of time"
-    raise wrong_shape(f"input {port.name!r}", array.shape, expected)
-
-
-def _without_ones(shape: Shape) -> list[int]:
-    return [extent for extent in shape if extent != 1]
-
-
-def _read_input(name: str, path: str) -> Array:
-    if not is_archive(path):
-        return read_array(os.path.expanduser(path))
-    arrays = read_arrays(os.path.expanduser(path))
-    if name not in arrays and len(arrays) != 1:
-        raise InvalidArgument(f"{path} has no {name!r}, but {', '.join(map(repr, arrays)):.200}")
-    return arrays[name] if name in arrays else arrays.popitem()[1]
-
-
-def _typed(port: "Port", array: Array) -> Array:
-    """So that a value which does not fit is refused before any frame runs."""
-    if port.dtype is None or port.dtype == FLOAT32:
-        return array
-    return as_typed(f"input {port.name!r}", array, port.dtype)
 
 
 class ModelFile:
@@ -77,14 +45,19 @@ class ModelFile:
         self.arguments: dict[str, Any] = read_model_flags(options)
         self.precision = choice("--precision", options.precision or "float32", PRECISIONS)
         self.arithmetic = choice("--arithmetic", options.arithmetic or "float32", ARITHMETICS)
+        head = read_head(options)
+        picture_flags = read_picture_flags(options, head)
         source = OnnxFile(path)
         self.proto, flags = source.model, ""
         try:
             self.ports = ports = Signature(source, **self.arguments)
-            flags = missing_flags(ports, needs_shapes=not files)
+            gives_shapes = any(not is_image(each) and not is_sound(each) for each in files)
+            flags = missing_flags(ports, needs_shapes=not gives_shapes)
             self.graph = Graph.from_onnx(path, **self.arguments)
             self.ports = self.graph._part.importer.ports
-            self._read(files, needs_all)
+            rate = stated_rate(self.proto, ports.constants)
+            self.sources = read_sources(self.ports.fed, files, picture_flags, rate, needs_all)
+            self._point_out_single_steps()
             if not self.graph._part.fixed:
                 self._fix_shapes(path)
         except InvalidArgument as error:
@@ -94,6 +67,21 @@ class ModelFile:
         if likely_state(ports):
             flags = printable(missing_flags(self.ports, needs_shapes=False))
             print(f"neonrpc: some inputs look like state; if so, add {flags}", file=sys.stderr)
+        sources = self.sources.values()
+        self.has_time = any(each.has_time for each in sources)
+        self.picture = next((each for each in sources if isinstance(each, Picture)), None)
+        self.recording = next((each for each in sources if isinstance(each, Recording)), None)
+        self._is_made_up = not files or len(self.sources) < len(self.fixed.inputs)
+        labels = getattr(options, "labels", None)
+        self.head = Head(head, options.score, labels, self.fixed) if head else None
+        # A chain has one input, so the pictures of a model with several are prepared beforehand.
+        self.takes_picture = self.picture is not None and len(self.fixed.inputs) == 1
+        before = self.picture.layers if self.picture and self.takes_picture else []
+        after = self.head.layers if self.head else []
+        self.whole: Layer = (
+            Sequential(*before, self.graph, *after) if before + after else self.graph
+        )
+        self.outputs = self.head.outputs if self.head else list(self.graph._part.outputs)
 
     @property
     def fixed(self) -> graph.Graph:
@@ -101,61 +89,53 @@ class ModelFile:
         return self.graph._part.fixed
 
     @contextmanager
-    def loaded(self, device: Device, arithmetic: str | None = None) -> Iterator[Model]:
-        """As the flags say, but for any other `arithmetic`."""
+    def loaded(
+        self, device: Device, layer: Layer, arithmetic: str | None = None
+    ) -> Iterator[Model]:
+        """`graph` or `whole`, as the flags say, but for any other `arithmetic`."""
         arithmetic = arithmetic or self.arithmetic
         try:
-            with device.load(self.graph, precision=self.precision, arithmetic=arithmetic) as model:
+            with device.load(layer, precision=self.precision, arithmetic=arithmetic) as model:
                 yield model
         except InvalidArgument as error:
-            is_made_up = len(self.frames) < len(self.fixed.inputs)
-            raise InvalidArgument(advice_in_flags(str(error), is_made_up)) from None
+            raise InvalidArgument(advice_in_flags(str(error), self._is_made_up)) from None
 
-    def _read(self, files: Sequence[str], needs_all: bool) -> None:
-        fed = {port.name: port for port in self.ports.fed}
-        listed = ", ".join(map(repr, fed))
-        paths: dict[str, str] = {}
-        unnamed = []
-        for text in files:
-            name = max((name for name in fed if text.startswith(f"{name}=")), key=len, default=None)
-            if name in paths:
-                raise InvalidArgument(f"the input {name!r} is given twice")
-            if name:
-                paths[name] = text[len(name) + 1 :]
-            elif "=" in text and not os.path.exists(text):
-                raise InvalidArgument(f"{text!r} names no input; the model is fed {listed}")
+    def frames_for_graph(self, device: Device) -> dict[str, Array]:
+        """With a leading axis of time. The board prepares the pictures."""
+        frames = {name: source.frames for name, source in self.sources.items()}
+        for name, source in self.sources.items():
+            if isinstance(source, Picture):
+                with device.load(Sequential(*source.layers)) as prepare:
+                    frames[name] = np.stack([prepare(frame) for frame in source.frames])
+        return frames
+
+    def frames_for_whole(self, device: Device) -> dict[str, Array]:
+        if self.takes_picture:
+            return {name: source.frames for name, source in self.sources.items()}
+        return self.frames_for_graph(device)
+
+    def _point_out_single_steps(self) -> None:
+        """A model with state is meant for many steps, which an open shape may take as one."""
+        for port in self.ports.fed if self.arguments["state"] else ():
+            source = self.sources.get(port.name)
+            if source is None or source.has_time or port.shape is not None:
+                continue
+            shape = source.frames.shape[1:]
+            if isinstance(source, Recording):
+                condition, step = "for steps of N samples", shape_text([*shape[:-1], "N"])
+            elif isinstance(source, Tensors) and shape[:1] > (1,):
+                condition, step = "if its first axis is time", shape_text([1, *shape[1:]])
             else:
-                unnamed.append(text)
-        arrays = {name: _read_input(name, path) for name, path in paths.items()}
-        if len(fed) > 1:  # an archive gives inputs by name
-            for path in filter(is_archive, unnamed):
-                stored = read_arrays(os.path.expanduser(path))
-                if not (names := [name for name in fed if name in stored]):
-                    raise InvalidArgument(f"{path} names no input; the model is fed {listed}")
-                if twice := [name for name in names if name in arrays]:
-                    raise InvalidArgument(f"the input {twice[0]!r} is given twice")
-                arrays |= {name: stored[name] for name in names}
-            unnamed = [path for path in unnamed if not is_archive(path)]
-        free = [name for name in fed if name not in arrays]
-        if len(unnamed) > len(free) or (needs_all and len(unnamed) < len(free)):
-            raise InvalidArgument(f"the model is fed {listed}; give one FILE or NAME=FILE for each")
-        arrays |= {name: _read_input(name, path) for name, path in zip(free, unnamed, strict=False)}
-        framed = {name: _framed(fed[name], _typed(fed[name], x)) for name, x in arrays.items()}
-        for name, (frames, has_time) in framed.items():
-            is_batch = not has_time and fed[name].shape is None and frames.shape[1:2] > (1,)
-            if is_batch and self.arguments["state"]:
-                flag = f"--shape {name}={shape_text((1, *frames.shape[2:]))}"
-                note = f"{name!r} is taken as one step; if its first axis is time, add {flag}"
-                print(f"neonrpc: {printable(note)}", file=sys.stderr)
-        self.frames = {name: frames for name, (frames, _) in framed.items()}
-        self.has_time = any(has_time for _, has_time in framed.values())
-        counts = {name: len(frames) for name, frames in self.frames.items()}
-        if len(set(counts.values())) > 1 or not math.prod(counts.values()):
-            told = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
-            raise InvalidArgument(f"the inputs need one number of frames, and not 0, but {told}")
+                continue
+            flag = f"--shape {port.name}={step}"
+            note = f"{port.name!r} is taken as one step; {condition}, add {flag}"
+            print(f"neonrpc: {printable(note)}", file=sys.stderr)
 
     def _fix_shapes(self, path: str) -> None:
-        shapes = {name: frames.shape[1:] for name, frames in self.frames.items()}
+        shapes = {
+            name: source.shape if isinstance(source, Picture) else source.frames.shape[1:]
+            for name, source in self.sources.items()
+        }
         for port in self.ports.fed:
             if port.shape is None and port.name not in shapes:
                 raise InvalidArgument(

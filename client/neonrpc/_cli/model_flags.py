@@ -11,7 +11,9 @@ from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import ARITHMETICS, PRECISIONS
 from .._contract.tensors import FLOAT16, FLOAT32, UINT8
 from .._display import shape_text
+from .answers import add_answer_flags
 from .files import read_array
+from .picture_flags import PICTURE_FLAGS, add_picture_flags
 
 if TYPE_CHECKING:
     from .._onnx.ports import Port, Signature
@@ -31,9 +33,15 @@ def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -
         ("--shape", "NAME=1x576", "fixes a shape that the file leaves open"),
         ("--constant", "NAME=VALUE", "an input that never changes: numbers, or a .npy file"),
         ("--state", "INPUT=OUTPUT", "the output that feeds an input at the next step"),
-        *[("--input", "NAME=FILE", "a .npy or .npz file, in place of random data")] * takes_input,
     ]:
         group.add_argument(flag, metavar=placeholder, action="append", default=[], help=text)
+    if takes_input:
+        parser.add_argument(
+            "files", metavar="FILE", nargs="*", help="as for `run`, in place of made-up data"
+        )
+        group.add_argument(
+            "--input", metavar="NAME=FILE", action="append", default=[], help="the same as FILE"
+        )
     group.add_argument(
         "--output",
         dest="outputs",
@@ -52,10 +60,13 @@ def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -
         metavar="A",
         help=f"of inner tensors, where the processor has it: {', '.join(ARITHMETICS)}",
     )
+    add_picture_flags(parser)
+    add_answer_flags(parser)
 
 
 def refuse_model_flags(options: argparse.Namespace) -> None:
-    for name in ("shape", "constant", "state", "input", "precision", "arithmetic"):
+    for_graph = ("shape", "constant", "state", "input", "precision", "arithmetic")
+    for name in (*for_graph, *PICTURE_FLAGS, "head", "score", "labels", "draw"):
         if getattr(options, name, None):
             raise InvalidArgument(f"--{name} needs an ONNX file")
     if options.outputs:

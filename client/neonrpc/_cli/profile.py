@@ -1,11 +1,15 @@
 """Time an ONNX file on the board, and say whether it keeps up.
 
+It takes the files and flags of `run`, and times all that the board does for a frame: decoding, the
+network and its head. It lists the costliest steps with their shapes, and totals by operator.
+
 With --period the board sleeps between frames, as it will in use, and a frame then takes longer than
 in a hot loop. The exit status is 1 if over 1% of the deadlines are missed. With --lanes as well, it
 tries other numbers of lanes to find how many sources fit.
 
 examples:
   neonrpc profile ssh://pi@board detector.onnx --threads 1,2,4 --plot detector.png
+  neonrpc profile local yolov8n.onnx photo.jpg --std 255 --head yolov8
   neonrpc profile pi.local vad.onnx --shape input=1x576 --constant sr=16000 --state state=stateN \\
     --period 32ms --lanes 8
 """
@@ -13,6 +17,8 @@ examples:
 import argparse
 import json
 import re
+import sys
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -81,12 +87,28 @@ def _details(profile: Profile) -> dict[str, Any]:
     """What a profile adds to a row of a benchmark report."""
     benchmark, period = profile.benchmark, profile.period
     *steps, total = benchmark.measurements
+    whole, by_operator = total.p50 or 1, defaultdict[str, list[float]](list)
+    for step in steps:
+        by_operator[step.operator or "(other)"].append(step.p50)
     found = {
         "worst": profile.percentile(100),
         "lanes": profile.lanes or None,
         "resident_bytes": benchmark.resident_bytes,
         "working_bytes": benchmark.working_bytes,
-        "steps": [{"node": s.name, "p50": s.p50, "share": s.p50 / (total.p50 or 1)} for s in steps],
+        "steps": [
+            {
+                "node": step.name,
+                "operator": step.operator,
+                "shapes": step.shapes,
+                "p50": step.p50,
+                "share": step.p50 / whole,
+            }
+            for step in steps
+        ],
+        "operators": [
+            {"operator": name, "steps": len(own), "p50": sum(own), "share": sum(own) / whole}
+            for name, own in sorted(by_operator.items(), key=lambda item: -sum(item[1]))
+        ],
     }
     paced = {
         "period": period,
@@ -102,11 +124,13 @@ def main(options: argparse.Namespace) -> int:
     if options.lanes is not None and lanes < 1:
         raise refuse("--lanes", options.lanes, "a positive number")
     plot = Plot(options.plot) if options.plot else None
-    file = ModelFile(options.model, options, options.input)
+    file = ModelFile(options.model, options, [*options.files, *options.input])
     frame = made_up_inputs(file.fixed, np.random.default_rng(0))
-    frame |= {name: frames[0, ...] for name, frames in file.frames.items()}
+    if file.picture and not file.takes_picture:
+        print("neonrpc: with several inputs, preparing a picture is not timed", file=sys.stderr)
     name = printable(Path(options.model).stem) + f" every {duration(period)}" * bool(period)
-    with open_target(options) as device, file.loaded(device) as model:
+    with open_target(options) as device, file.loaded(device, file.whole) as model:
+        frame |= {name: frames[0, ...] for name, frames in file.frames_for_whole(device).items()}
         info, profiler = device.info(), Profiler(model, frame, period)
         threads, limit = options.threads or [info.threads], info.limits["max_lanes"]
         check_threads(threads, info)
@@ -128,7 +152,7 @@ def main(options: argparse.Namespace) -> int:
             # A model that runs only at its precision needs no comparing.
             with (
                 suppress(LimitExceeded, InvalidArgument),
-                device.load(file.graph, arithmetic=file.arithmetic) as wide,
+                device.load(file.whole, arithmetic=file.arithmetic) as wide,
             ):
                 at_float32 = Profiler(wide, frame).resident_bytes(lanes)
                 details = [each | {"resident_bytes_at_float32": at_float32} for each in details]
@@ -144,6 +168,10 @@ def main(options: argparse.Namespace) -> int:
     return int(not all(each.get("keeps_up", True) for each in details))
 
 
+def _cost(part: dict[str, Any]) -> tuple[str, str]:
+    return duration(part["p50"]), f"{part['share']:.1%}"
+
+
 def _text(report: Report, rows: list[dict[str, Any]]) -> str:
     best = min(rows, key=lambda row: row["p50"])
     header = ["threads", "frames", "p50", "p99", "worst"]
@@ -154,9 +182,10 @@ def _text(report: Report, rows: list[dict[str, Any]]) -> str:
         for row in rows
     ]
     steps = [
-        (step["node"], duration(step["p50"]), f"{step['share']:.1%}")
+        (step["node"], step["operator"], step["shapes"], *_cost(step))
         for step in best["steps"][:_SHOWN_STEPS]
     ]
+    operators = [(each["operator"], str(each["steps"]), *_cost(each)) for each in best["operators"]]
     facts = [
         f"round trip of a step from here: {duration(best['round_trip'])}",
         f"resident memory: {format_size(best['resident_bytes'])}, "
@@ -174,7 +203,8 @@ def _text(report: Report, rows: list[dict[str, Any]]) -> str:
     parts = (
         f"{describe(report.device)}\n{best['name']}: {best['shapes']}, {best['precision']}",
         table(header, times),
-        table(("costliest steps, in a hot loop", "p50", "share"), steps),
+        table(("costliest steps, in a hot loop", "operator", "shapes", "p50", "share"), steps),
+        table(("totals by operator", "steps", "p50", "share"), operators),
         "\n".join(facts),
         "\n".join(filter(None, verdicts)),
     )

@@ -1,7 +1,8 @@
-"""Run an ONNX file or one kernel on .npy files, or resize a PNG or JPEG.
+"""Run an ONNX file on a photograph, a recording or arrays, or run one kernel.
 
-An ONNX file takes FILE or NAME=FILE for each input, or an .npz that has them by name. Its outputs
-are saved by name in an .npz.
+An ONNX file takes FILE or NAME=FILE for each input: a JPEG, PNG, WAV or .npy file, or an .npz that
+has them by name. With --head it prints the answer: labels with their scores, or boxes. -o saves the
+outputs by name in an .npz, or the only one as a picture or a WAV file.
 Inputs with a leading axis of time are streamed frame by frame, and the outputs then have it too.
 
 KERNEL is a method of Device. Its arguments follow in order, or by name as NAME=VALUE or
@@ -9,7 +10,9 @@ KERNEL is a method of Device. Its arguments follow in order, or by name as NAME=
 or a word.
 
 examples:
-  neonrpc run pi.local detector.onnx photo.npy -o boxes.npz
+  neonrpc run pi.local yolov8n.onnx photo.jpg --std 255 --head yolov8 --draw boxes.jpg
+  neonrpc run local classifier.onnx photo.png --fit crop --std 255 --labels labels.txt
+  neonrpc run pi.local enhancer.onnx noisy.wav -o clean.wav
   neonrpc run pi.local denoiser.onnx mix=frames.npy --state cache=cache_out -o clean.npz
   neonrpc run pi.local exp x.npy -o y.npy
   neonrpc run pi.local dense x.npy weight.npy activation=relu -o y.npy
@@ -30,10 +33,10 @@ from .._arguments.options import choice
 from .._contract.errors import InvalidArgument
 from .._display import duration
 from .._kernels import Kernels
-from .files import is_archive, is_image, read_array, write_array
+from .files import is_image, read_array, write_array
 from .model_file import is_model_file
 from .model_flags import add_model_flags, refuse_model_flags
-from .run_model import run_model
+from .run_model import SAVED_AS, run_model
 from .target import add_target, open_target
 
 _KERNELS = [name for name in vars(Kernels) if not name.startswith("_")]
@@ -59,6 +62,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="where to save the result; further results get -2, -3... (default: print it)",
     )
+    parser.add_argument("--labels", metavar="FILE", help="the classes' names, one to a line")
+    parser.add_argument("--draw", metavar="FILE", help="save the picture with its boxes on it")
     add_model_flags(parser, takes_input=False)
     parser.set_defaults(named=[])
     names = {
@@ -92,7 +97,8 @@ def _value(text: str) -> Any:
 def main(options: argparse.Namespace) -> None:
     # --output is also the long form of -o.
     is_model = is_model_file(options.kernel)
-    if files := [text for text in options.outputs if not is_model or is_archive(text)]:
+    files = [text for text in options.outputs if not is_model or text.lower().endswith(SAVED_AS)]
+    if files:
         options.output = files[-1]
         options.outputs = [text for text in options.outputs if text not in files]
     if is_model:

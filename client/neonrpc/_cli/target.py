@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._contract.errors import InvalidArgument
 from .._contract.results import Info
-from .._device import Device, connect
+from .._device import Device, connect, local
 from .._wire.credentials import read_token
 
 _FILE_SUFFIXES = (".onnx", ".npy", ".npz", ".json", ".png", ".jpg", ".jpeg", ".wav")
@@ -19,7 +19,7 @@ def _target(text: str) -> str:
             return text  # `connect` says what it takes
         raise argparse.ArgumentTypeError(
             f"{text!r} is a file's name, but a server's address comes first, like ssh://pi@board, "
-            "or localhost with `neonrpc serve` running here"
+            "or local for this machine"
         )
     return text
 
@@ -41,7 +41,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
         "target",
         metavar="TARGET",
         type=_target,
-        help="HOST[:PORT], ssh://USER@HOST, unix:PATH, or hosts joined by commas",
+        help="HOST[:PORT], ssh://USER@HOST, unix:PATH, hosts joined by commas, or local",
     )
     parser.add_argument(
         "--tls-dir",
@@ -65,5 +65,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def open_target(options: argparse.Namespace) -> Device:
+    if options.target.strip().lower() == "local":
+        return local()
     token = read_token(options.token_file) if options.token_file else None
     return connect(options.target.split(","), options.timeout, options.tls_dir, token)

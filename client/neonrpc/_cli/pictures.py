@@ -1,0 +1,195 @@
+"""A picture as a model's input: what is sent, and the layers that prepare it on the board."""
+
+import io
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._contract.errors import InvalidArgument
+from .._contract.jpeg import read_header
+from .._contract.tensors import UINT8, Array, Shape, wrong_shape
+from .._device import Device
+from .._display import shape_text
+from .._layers.feedforward import Crop, Expression, Interpolate, Reshape, Transpose
+from .._layers.layer import Layer
+from .._layers.pictures import Decode, Letterbox
+from .files import is_image, is_jpeg, pillow, read_image, read_input, read_jpeg
+from .picture_flags import PictureFlags
+
+if TYPE_CHECKING:
+    from .._onnx.ports import Port
+
+_MADE_UP_SIZE = (720, 1280)
+
+
+class PictureAxes(NamedTuple):
+    channels: int
+    is_planar: bool  # the channels come before the rows
+    size: Shape | None  # height and width, unless the file leaves either open
+
+
+def picture_axes(extents: tuple[int | str, ...] | None) -> PictureAxes | None:
+    """None unless a tensor with these extents can be one picture, in colour or grey."""
+    if extents and len(extents) == 4 and (extents[0] == 1 or isinstance(extents[0], str)):
+        extents = extents[1:]
+    if not extents or len(extents) != 3:
+        return None
+    first, middle, last = (3 if "channel" in str(each).lower() else each for each in extents)
+    for channels in (3, 1):
+        if channels in (first, last):
+            height, width = (middle, last) if first == channels else (first, middle)
+            size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+            return PictureAxes(channels, first == channels, size)
+    return None
+
+
+class Picture:
+    """`frames` has a leading axis of time. Each is in `format`, or is [1, height, width, c]."""
+
+    def __init__(
+        self, port: "Port", flags: PictureFlags, name: str, data: Array, format: str | None
+    ) -> None:
+        axes = picture_axes(port.extents)
+        assert axes
+        self.name, self.flags, self.channels, self._format = name, flags, axes.channels, format
+        _check_flags(port, axes, flags)
+        if format is None and data.ndim == 2:
+            data = data[..., None]
+        self.frames, self.has_time, own_size = _frames(name, data, format)
+        self.layers: list[Layer] = []
+        if format and axes.channels == 1:
+            raise InvalidArgument(f"--decode gives colour, but the input {port.name!r} is grey")
+        if format:
+            self.layers.append(Decode(format, order="BGR" if flags.bgr else "RGB"))
+        elif self.frames.shape[-1] != axes.channels:
+            raise wrong_shape(name, data.shape, f"[height, width, {axes.channels}]")
+        elif flags.bgr:
+            self.frames = self.frames[..., ::-1]
+        size = axes.size or own_size
+        self.layers += _fitting(flags.fit, own_size, size)
+        self.shape = (1, axes.channels, *size) if axes.is_planar else (1, *size, axes.channels)
+        if axes.is_planar:
+            self.layers.append(Transpose((0, 3, 1, 2)))
+        if flags.normalises:
+            per_channel = (-1, 1, 1) if axes.is_planar else (-1,)
+            mean, std = (np.reshape(each, per_channel) for each in (flags.mean, flags.std))
+            self.layers.append(Expression("(x - mean) / std", mean=mean, std=std))
+        if len(port.extents or ()) == 3:
+            self.shape = self.shape[1:]
+            self.layers.append(Reshape(self.shape))
+
+    def pixels(self, device: Device) -> Array:
+        """The first frame at its own size: upright, and RGB or grey."""
+        if self._format == "jpeg" or is_image(self.name):
+            return read_image(self.name, "RGB")
+        if self._format:
+            with device.load(Decode(self._format)) as decode:
+                return np.asarray(decode(self.frames[0])[0])
+        return self.frames[0, 0, ..., ::-1] if self.flags.bgr else self.frames[0, 0]
+
+
+def _check_flags(port: "Port", axes: PictureAxes, flags: PictureFlags) -> None:
+    subject = f"the input {port.name!r}"
+    if "--fit" in flags.given and axes.size is None:
+        raise InvalidArgument(f"--fit needs a size, but {subject} is {port.describe()}")
+    if flags.normalises and port.dtype is not None and port.dtype.kind != "f":
+        raise InvalidArgument(f"--mean and --std give floats, but {subject} is {port.dtype}")
+    if max(len(flags.mean), len(flags.std)) > axes.channels:
+        raise InvalidArgument(f"{subject} is grey, so --mean and --std take one number each")
+
+
+def _frames(name: str, data: Array, format: str | None) -> tuple[Array, bool, Shape]:
+    """With a leading axis of time, whether the file had one, and the picture's size."""
+    if format == "jpeg":
+        return data[None], False, read_header(data).upright_size
+    if format is None:
+        rank, expected = 3, "[height, width, channels]"
+    elif format == "yuyv":
+        rank, expected = 3, "[height, width, 2]"
+    else:
+        rank, expected = 2, "[height * 3/2, width]"
+    if data.ndim not in (rank, rank + 1) or not data.size:
+        raise wrong_shape(name, data.shape, f"{expected}, or that after an axis of time")
+    frames = data if data.ndim > rank else data[None]
+    rows, width = frames.shape[1:3]
+    size = (rows * 2 // 3 if rank == 2 else rows, width)
+    return frames if format else frames[:, None], len(frames) > 1, size
+
+
+def _fitting(fit: str, own: Shape, size: Shape) -> list[Layer]:
+    if fit in ("letterbox", "corner"):
+        return [Letterbox(size, centred=fit == "letterbox")]
+    if fit == "stretch":
+        return [Interpolate(size, layout="NHWC", like="opencv")]
+    scale = max(wanted / side for wanted, side in zip(size, own, strict=True))
+    covering = [round(side * scale) for side in own]
+    return [Interpolate(covering, layout="NHWC", like="pillow"), Crop(size, layout="NHWC")]
+
+
+def read_picture(port: "Port", flags: PictureFlags, path: str) -> Picture | Array:
+    """An array if the file is to be fed as it is: it is no picture, or the input takes none."""
+    axes = picture_axes(port.extents)
+    if axes is None:
+        return read_input(port.name, path)
+    if flags.decode == "jpeg" or (is_jpeg(path) and not flags.decode):
+        data = read_jpeg(path)
+        if axes.channels == 3:
+            return Picture(port, flags, path, data, "jpeg")
+        return Picture(port, flags, path, read_image(path, "L"), None)
+    if is_image(path) and flags.decode:
+        raise InvalidArgument(f"--decode {flags.decode} takes a .npy file of frames, not {path}")
+    if is_image(path):
+        data = read_image(path, "RGB" if axes.channels == 3 else "L")
+    else:
+        data = read_input(port.name, path)
+    if data.dtype == UINT8 and (flags.given or is_image(path)):
+        return Picture(port, flags, path, data, flags.decode)
+    return data
+
+
+def made_up_picture(port: "Port", flags: PictureFlags) -> Picture:
+    """Smooth, with a little noise, so that its JPEG costs about what a photograph's does."""
+    axes = picture_axes(port.extents)
+    assert axes
+    if axes.size is None:
+        raise InvalidArgument(f"the file leaves the shape of {port.name!r} open: {port.describe()}")
+    (height, width), random = _MADE_UP_SIZE, np.random.default_rng(0)
+    rows, columns, channels = np.ogrid[:height, :width, : axes.channels]
+    waves = 128 + 60 * np.sin(rows / 23 + channels) + 60 * np.sin(columns / 37 + 2 * channels)
+    data = (waves + random.integers(-6, 7, waves.shape)).astype(UINT8)
+    if flags.decode == "jpeg":
+        pillow("Image").fromarray(data.squeeze()).save(file := io.BytesIO(), "JPEG", quality=80)
+        data = np.frombuffer(file.getvalue(), UINT8)
+    elif flags.decode:
+        shape = (height, width, 2) if flags.decode == "yuyv" else (height * 3 // 2, width)
+        data = np.resize(data, shape)
+    name = f"a made-up picture of {shape_text(_MADE_UP_SIZE)}"
+    return Picture(port, flags, name, data, flags.decode)
+
+
+def as_pixels(name: str, y: Array, source: Picture | None) -> Array:
+    """A model's output as uint8 [height, width, channels].
+
+    One with the channels of the picture that went in is taken to be on that picture's scale.
+    """
+    planes = y[None] if y.ndim == 2 else y
+    if (axes := picture_axes(planes.shape)) is None or not y.size:
+        raise InvalidArgument(f"{name} has shape {y.shape}, which is no picture; write a .npz file")
+    pixels = planes.reshape(planes.shape[-3:])
+    pixels = pixels.transpose(1, 2, 0) if axes.is_planar else pixels
+    is_like_source = source is not None and source.channels == axes.channels
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise InvalidArgument(f"{name} has NaNs or infinities; write a .npz file")
+    if y.dtype.kind == "f" and source and is_like_source:
+        pixels = (pixels * np.array(source.flags.std) + source.flags.mean).clip(0, 255)
+    else:
+        white = 1 if y.dtype.kind in "fb" else 255
+        if not 0 <= y.min() <= y.max() <= white:
+            raise InvalidArgument(
+                f"{name} runs from {y.min():g} to {y.max():g}, and a picture of {y.dtype} from 0 "
+                f"to {white}; write a .npz file"
+            )
+        pixels = pixels * (255 / white)
+    if source and source.flags.bgr:
+        pixels = pixels[..., ::-1]
+    return np.asarray(np.rint(pixels), UINT8)
