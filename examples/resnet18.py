@@ -1,4 +1,4 @@
-"""ResNet-18 as one call: a uint8 photograph goes to the board, and 1000 scores come back.
+"""ResNet-18 as one call: a uint8 photograph goes to the board, and its best class comes back.
 
 pip install onnx pillow
 python examples/export_resnet18.py resnet18.onnx
@@ -8,7 +8,7 @@ python examples/resnet18.py pi.local resnet18.onnx photo.jpg
 import sys
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import neonrpc
 
@@ -29,12 +29,13 @@ def classifier(height: int, width: int) -> neonrpc.Sequential:
         neonrpc.Expression("(x/255 - mean) / deviation", mean=MEAN, deviation=DEVIATION),
         resnet,
         neonrpc.Softmax(),
+        neonrpc.TopK(1),
     )
 
 
 with neonrpc.connect(target) as device:
     for photo in photos:
-        frame = np.asarray(Image.open(photo).convert("RGB"))
+        frame = np.asarray(ImageOps.exif_transpose(Image.open(photo)).convert("RGB"))
         with device.load(classifier(*frame.shape[:2])) as model:
-            (scores,) = model(frame)
-        print(f"{photo}: class {scores.argmax()} at {scores.max():.3f}")
+            score, kind = model(frame)
+        print(f"{photo}: class {kind.item()} at {score.item():.3f}")

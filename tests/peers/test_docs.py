@@ -10,11 +10,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import soundfile
+from PIL import Image
 
 from neonrpc import _cli
-from onnx_models import detector, silero_path
+from onnx_models import detector, low_pass, make_model, node, silero_path, square_finder, squares
 from pages import PAGES, ROOT, blocks
 from servers import Server, run_cli
+from speech import vowels
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +43,19 @@ def folder(certs, tmp_path, random):
     onnx.save(detector(random), tmp_path / "detector.onnx")
     np.save(tmp_path / "image.npy", random(1, 3, 48, 64))
     np.save(tmp_path / "frames.npy", random(5, 1, 576))
+    # These stand in for published models, with the same inputs and outputs.
+    onnx.save(square_finder(), tmp_path / "yolox_nano.onnx")
+    onnx.save(low_pass(), tmp_path / "gtcrn.onnx")
+    nodes = [node("GlobalAveragePool", ["x"], ["means"]), node("Conv", ["means", "w"], ["y"])]
+    classifier = make_model(nodes, {"x": [1, 3, 224, 224]}, {"w": random(1000, 3, 1, 1)})
+    onnx.save(classifier, tmp_path / "resnet18.onnx")
+    onnx.save(make_model([node("Tanh", ["x"], ["y"])], {"x": [1, "n"]}), tmp_path / "enhancer.onnx")
+    for name, count in (("coco.txt", 80), ("imagenet.txt", 1000)):
+        (tmp_path / name).write_text("thing\n" * count)
+    photo = Image.fromarray(squares(624, 832, (64, 128, 128, 192), (640, 448, 704, 512)))
+    for name in ("photo.jpg", "street.jpg"):
+        photo.save(tmp_path / name)
+    soundfile.write(tmp_path / "speech.wav", vowels(16000, 8000), 16000)
     return tmp_path
 
 

@@ -1,4 +1,4 @@
-"""The examples, with pretrained weights, against answers that other implementations give."""
+"""The examples, against answers that other implementations give or that are known beforehand."""
 
 import re
 import subprocess
@@ -7,9 +7,14 @@ import wave
 from importlib.resources import files
 from pathlib import Path
 
+import cv2
 import numpy as np
+import onnx
 import pytest
+import soundfile
+from PIL import Image
 
+from onnx_models import low_pass, square_finder, squares
 from speech import vowels
 
 PRONUNCIATIONS = {
@@ -20,6 +25,7 @@ PRONUNCIATIONS = {
     "convolution": "K AA2 N V AH0 L UW1 SH AH0 N",
 }
 CLASSES = {"chelsea.png": (285, 0.961), "coffee.png": (967, 0.999), "rocket.jpg": (540, 0.60)}
+RED, BLUE = (64, 128, 128, 192), (640, 448, 704, 512)
 
 
 def run(example, *arguments):
@@ -53,9 +59,32 @@ def test_resnet18(server, tmp_path):
     assert found == [pytest.approx(answer, abs=0.006) for answer in CLASSES.values()]
 
 
-def test_denoiser(server):
-    assert re.findall(
-        r"^(p\d+): [\d.]+ ms, \d+% of the 10 ms hop",
-        run("denoiser.py", server.address),
-        re.MULTILINE,
-    ) == ["p50", "p95", "p99"]
+def test_detect(server, tmp_path):
+    onnx.save(square_finder(), tmp_path / "yolox.onnx")
+    Image.fromarray(squares(624, 832, RED, BLUE)).save(tmp_path / "photo.jpg")
+    output = run("detect.py", server.address, tmp_path / "yolox.onnx", tmp_path / "photo.jpg")
+    found = re.findall(r"class (\d) at \S+: (\d+) (\d+) (\d+) (\d+)", output)
+    assert np.int64(found).tolist() == [[0, *RED], [1, *BLUE]]
+
+
+def test_webcam(server, tmp_path):
+    onnx.save(square_finder(), tmp_path / "yolox.onnx")
+    video = cv2.VideoWriter(tmp_path / "a.avi", cv2.VideoWriter.fourcc(*"MJPG"), 30, (832, 624))
+    path = [(left, 0, left + 64, 64) for left in range(64, 384, 64)]
+    for red in path:
+        video.write(squares(624, 832, red, BLUE)[..., ::-1].copy())
+    video.release()
+    output = run("webcam.py", server.address, tmp_path / "yolox.onnx", tmp_path / "a.avi")
+    assert output.splitlines() == [
+        f"frame {index}: {[(0, *red), (1, *BLUE)]}" for index, red in enumerate(path)
+    ]
+
+
+def test_denoise(server, tmp_path):
+    onnx.save(low_pass(), tmp_path / "gtcrn.onnx")
+    time = np.arange(5000) / 16000
+    hum, whistle = (0.4 * np.hanning(5000) * np.sin(2 * np.pi * f * time) for f in (300, 5000))
+    soundfile.write(tmp_path / "noisy.wav", hum + whistle, 16000)
+    paths = (tmp_path / name for name in ("gtcrn.onnx", "noisy.wav", "clean.wav"))
+    run("denoise.py", server.address, *paths)
+    np.testing.assert_allclose(soundfile.read(tmp_path / "clean.wav")[0], hum, atol=1e-3)
