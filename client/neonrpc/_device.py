@@ -4,18 +4,21 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from ._arguments import options
 from ._contract.errors import refuse
-from ._contract.requests import Kernel
+from ._contract.requests import MAX_NAME, Kernel
 from ._contract.results import Info, Timing
 from ._contract.tensors import Array
 from ._contract.transport import Settings, Transport
 from ._extras import import_server
 from ._kernels import Kernels
 from ._layers.layer import Layer
+from ._layers.saved import SavedLayer
 from ._model import Model
+from ._named_model import NamedModel
 
 if TYPE_CHECKING:
     import grpc
@@ -31,27 +34,47 @@ class Device(Kernels[Array, tuple[Array, ...]]):
         self._settings = settings
 
     def info(self) -> Info:
-        """The device's version, processor, back end, threads and limits."""
+        """The device's version, processor, back end, threads, limits and named models."""
         return self._transport.info(self._settings)
 
     def load(
         self,
-        layer: Layer,
+        layer: Layer | str | os.PathLike[str],
         *,
         name: str | None = None,
-        precision: str = "float32",
-        arithmetic: str = "float32",
+        precision: str = options.FLOAT32_UNLESS_SAVED,
+        arithmetic: str = options.FLOAT32_UNLESS_SAVED,
     ) -> Model:
-        """Keep a layer, a chain or a graph on the device, packed for its kernels.
+        """Keep a layer, a chain, a graph or a saved file on the device, packed for its kernels.
 
         `name` labels its metrics. With a `precision` of "float16" or "int8", the device stores
         large weight matrices smaller; inputs, results and state keep their types. With an
         `arithmetic` of "float16", it computes what it safely can in that, if its processor has it;
-        `Model.bench` says whether it did.
+        `Model.bench` says whether it did. A saved file has its own two, unless they are given.
         """
+        if isinstance(layer, str | os.PathLike):
+            layer = saved = SavedLayer.read(options.path("layer", layer))
+            if precision is options.FLOAT32_UNLESS_SAVED:
+                precision = saved.precision
+            if arithmetic is options.FLOAT32_UNLESS_SAVED:
+                arithmetic = saved.arithmetic
         if not isinstance(layer, Layer):
-            raise refuse("layer", type(layer), "a neonrpc layer, such as Graph.from_onnx(...)")
+            raise refuse(
+                "layer", type(layer), "a neonrpc layer, such as Graph.from_onnx(...), or a path"
+            )
         return Model(self._transport, self._settings, layer, name, precision, arithmetic)
+
+    def model(self, name: str) -> Model:
+        """One of `info().models`, from the server's folder. Nothing is uploaded.
+
+        When its file is replaced, calls and new streams go to the new version.
+        """
+        if not 0 < len(name := options.text("name", name)) <= MAX_NAME:
+            raise refuse("name", name, f"1 to {MAX_NAME} characters")
+        found = self._transport.find(self._settings, name)
+        if isinstance(found, Path):
+            return self.load(found, name=name)
+        return NamedModel(self._transport, self._settings, name, found)
 
     def with_options(self, *, timeout: float | None) -> "Device":
         """The same connection with another timeout, in seconds."""

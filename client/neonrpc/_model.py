@@ -1,17 +1,19 @@
 """Models that stay on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from ._arguments import options
 from ._arguments.tensors import as_tensor
+from ._contract import layers
 from ._contract.errors import LimitExceeded, refuse
-from ._contract.layers import ARITHMETICS, PRECISIONS
+from ._contract.parts import check_model
 from ._contract.requests import MAX_LENGTHS, MAX_NAME, Bench, Run
 from ._contract.tensors import Array
 from ._contract.transport import ModelTransport, Settings, Transport
 from ._layers.layer import GraphPart, Layer
+from ._layers.saved import SavedLayer
 from ._report import Report, make_report
 from ._runtime.ports import Inputs, Ports
 from ._runtime.residents import Residents
@@ -21,6 +23,8 @@ from ._stream import Stream
 
 def _name(layer: Layer, given: object) -> str:
     """Empty if it is left to the device."""
+    if given is None and isinstance(layer, SavedLayer):
+        return options.text("name", layer.name)[:MAX_NAME]
     if given is None:
         files = (part.name for part in layer._parts if isinstance(part, GraphPart))
         return options.text("name", next(filter(None, files), ""))[:MAX_NAME]
@@ -49,17 +53,25 @@ class Model:
         name: str | None,
         precision: str,
         arithmetic: str,
+        on_device: Callable[[int], ModelTransport] | None = None,
     ) -> None:
+        """`on_device` gives the model for a number of lanes, if the device has it already."""
         self._transport, self._settings = transport, settings
-        name = _name(layer, name)
-        self._title = repr(name) if name else type(layer).__name__
+        label = _name(layer, name)
+        self._title = repr(label) if label else type(layer).__name__
         self._ports, self._layout = Ports(layer), StateLayout(layer)
         self._is_plain = self._ports.is_plain
-        self._precision = options.choice("precision", precision, PRECISIONS)
-        self._arithmetic = options.choice("arithmetic", arithmetic, ARITHMETICS)
-        self._residents = Residents(
-            transport, settings, layer._parts, name, self._precision, self._arithmetic
-        )
+        self._precision = precision = options.choice("precision", precision, layers.PRECISIONS)
+        self._arithmetic = arithmetic = options.choice("arithmetic", arithmetic, layers.ARITHMETICS)
+
+        def load(parts: tuple[layers.Layer, ...], lanes: int) -> ModelTransport:
+            if on_device:
+                return on_device(lanes)
+            description = layers.Model(parts, lanes, precision, arithmetic)
+            check_model(description)
+            return transport.load(settings, description, label)
+
+        self._residents = Residents(transport, settings, layer._parts, load)
 
     def __call__(self, x: Inputs, state: Any = None, lengths: Sequence[int] | None = None) -> Any:
         """Return y, or (y, state) if the model has state.

@@ -17,7 +17,7 @@ from ._display import describe, duration, shape_text, table
 
 # Every later release must read this one. Add fields freely; change the version for anything else.
 FORMAT_VERSION = 1
-_LISTS = ("features", "cpu_features", "operators", "dtypes")
+_LISTS = ("features", "cpu_features", "operators", "dtypes", "models")
 _ADDED = (*_LISTS, "shapes", "precision", "arithmetic", "asked_arithmetic")
 _ROUND_TRIPS, _ROUND_TRIP_SECONDS = 15, 0.2
 

@@ -26,6 +26,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from . import _device, _model, _stream
+from ._arguments import options
 from ._contract.errors import DeadlineExceeded, StateLost, Unavailable
 from ._contract.requests import Kernel
 from ._contract.results import Info, Timing
@@ -267,16 +268,19 @@ class Device(Kernels[Coroutine[Any, Any, Array], Coroutine[Any, Any, tuple[Array
 
     async def load(
         self,
-        layer: Layer,
+        layer: Layer | str | os.PathLike[str],
         *,
         name: str | None = None,
-        precision: str = "float32",
-        arithmetic: str = "float32",
+        precision: str = options.FLOAT32_UNLESS_SAVED,
+        arithmetic: str = options.FLOAT32_UNLESS_SAVED,
     ) -> Model:
         model = await self._run(
             lambda: self._device.load(layer, name=name, precision=precision, arithmetic=arithmetic)
         )
         return Model(self._run, model)
+
+    async def model(self, name: str) -> Model:
+        return Model(self._run, await self._run(self._device.model, name))
 
     def with_options(self, *, timeout: float | None) -> "Device":
         return Device(self._device.with_options(timeout=timeout), self._run.pools)

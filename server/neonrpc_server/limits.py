@@ -17,7 +17,11 @@ MAX_CHAIN_LAYERS = 64
 MAX_EXPRESSION_LENGTH = 4096
 MAX_EXPRESSION_DEPTH = 64
 MAX_LANES = 1024
+MAX_NAMED_MODELS = 256
 MAX_THREADS = 256
+MAX_TYPED_CONTENTS_BYTES = (
+    32 << 20
+)  # of a ModelInfer, at the 4 or 8 bytes a number that it is parsed to
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Limits:
             "max_name_bytes": parts.MAX_TEXT_BYTES,
             "max_total_name_bytes": parts.MAX_TOTAL_TEXT_BYTES,
             "max_lanes": MAX_LANES,
+            "max_named_models": MAX_NAMED_MODELS,
             "max_lengths": MAX_LENGTHS,
             "max_expression_length": MAX_EXPRESSION_LENGTH,
             "max_expression_depth": MAX_EXPRESSION_DEPTH,

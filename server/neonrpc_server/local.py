@@ -8,11 +8,12 @@ import os
 import threading
 import weakref
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from time import perf_counter
 
 from neonrpc._contract import layers
-from neonrpc._contract.errors import DeadlineExceeded, StateLost, Unavailable
+from neonrpc._contract.errors import DeadlineExceeded, InvalidArgument, StateLost, Unavailable
 from neonrpc._contract.requests import Bench, Feed, Infer, Kernel, Open, Request, Run, StreamStep
 from neonrpc._contract.results import Info, Result
 from neonrpc._contract.sizes import parse_budget, parse_tensor_limit
@@ -23,6 +24,7 @@ from .backend import native
 from .compiler.constants import Constant
 from .compiler.front_end.kernels import split
 from .engine.engine import Engine, explain
+from .engine.listing import model_files, normal_name, unknown_model
 from .engine.model import Model, data_bytes
 from .engine.plan import Plan, signature
 from .engine.session import Session
@@ -56,6 +58,7 @@ class LocalTransport(Transport):
         }
         self.engine = Engine(threads, Limits(**sizes))
         self._plans = self.engine.plans
+        self._folder = os.environ.get("NEONRPC_MODELS", "").strip()
         self._context: native.Context | None = native.Context(
             self.engine.threads
         )  # None once closed
@@ -65,7 +68,21 @@ class LocalTransport(Transport):
         return f"local ({native.BACKEND})"
 
     def info(self, settings: Settings) -> Info:
-        return self.engine.info()
+        return replace(self.engine.info(), models=tuple(sorted(self._model_files())))
+
+    def find(self, settings: Settings, name: str) -> Path:
+        files = self._model_files()
+        if normal_name(name) not in files:
+            raise unknown_model(name, files if self._folder else None)
+        return files[normal_name(name)]
+
+    def _model_files(self) -> dict[str, Path]:
+        try:
+            return model_files(Path(os.path.expanduser(self._folder))) if self._folder else {}
+        except OSError as error:
+            raise InvalidArgument(
+                f"cannot read the folder {self._folder} (NEONRPC_MODELS): {error.strerror}"
+            ) from None
 
     def call(self, settings: Settings, request: Kernel) -> Sequence[Array]:
         key, tensors = split(request)

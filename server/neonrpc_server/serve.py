@@ -14,8 +14,10 @@ from neonrpc._wire.address import Address
 
 from . import allocator
 from .engine.budget import Budget
+from .engine.catalogue import Catalogue
 from .engine.engine import Engine
 from .engine.exchange import Service
+from .folder import Folder
 from .grpc.door import Door
 from .limits import Limits
 from .monitoring import logs
@@ -38,6 +40,7 @@ class Config:
     token: str | None = field(default=None, repr=False)
     insecure: bool = False
     sysfs: str = "/sys"
+    models: str | None = None  # a folder
 
 
 class Server:
@@ -47,9 +50,11 @@ class Server:
         self.engine = Engine(config.threads, config.limits, config.sysfs)
         self._budget = Budget(config.limits, self.engine.shared.arenas)
         self._ledger = ledger = Ledger()
+        catalogue = Catalogue(self._budget, has_folder=config.models is not None)
+        service = Service(self.engine, self._budget, ledger, catalogue)
+        self.folder = Folder(config.models, service)
         metrics = Metrics(self.engine, self._budget, ledger)
         self._history = History(self.engine, self._budget, ledger)
-        service = Service(self.engine, self._budget, ledger)
         self._door = Door(service, config.listen, config.tls_dir, config.token, config.insecure)
         self.address = self._door.address
         self._history.about |= {
@@ -58,13 +63,15 @@ class Server:
             "token": config.token is not None,
         }
         self.metrics = config.metrics and MetricsServer(config.metrics, metrics, self._history)
+        self.folder.start(on_ready=self._door.declare_ready)
         self._door.open()
         self._stopped = threading.Event()
         self._seen = self._trimmed = 0  # counts of admissions
         threading.Thread(target=self._keep_house, daemon=True).start()
 
     def _keep_house(self) -> None:
-        chores = [self._door.stalls.sweep, self._ledger.settle, self._trim_when_quiet]
+        chores = [self._door.stalls.sweep, self._door.sequences.end_idle]
+        chores += [self._ledger.settle, self._trim_when_quiet]
         chores += [self._history.sample_if_due] * bool(self.metrics)
         failing: set[object] = set()
         while not self._stopped.wait(_SWEEP_SECONDS):
@@ -85,6 +92,7 @@ class Server:
         self._seen = admissions
 
     def stop(self) -> None:
+        self.folder.stop()
         self._door.close()
         self._stopped.set()
         if self.metrics:
@@ -98,8 +106,8 @@ def serve(config: Config, log_level: str) -> NoReturn:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, frame: signals.append(received))
-    server = Server(config)
     gc.freeze()  # a full collection need not look at what the imports made
+    server = Server(config)
     sys.setswitchinterval(
         0.001
     )  # a step needs the GIL several times, while a model may be compiling
@@ -111,6 +119,10 @@ def serve(config: Config, log_level: str) -> NoReturn:
         "threads": info.threads,
         "version": info.version,
     }
+    if config.models is not None:
+        _log.info("loading the folder's models", extra=details)
+    while not (server.folder.is_ready or signals):
+        time.sleep(0.005)
     _log.info("serving", extra=details)
     while not signals:
         time.sleep(0.1)

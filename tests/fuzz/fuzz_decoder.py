@@ -23,6 +23,7 @@ with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     from neonrpc._wire.schema import TRANSFER
     from neonrpc_server.backend import native
     from neonrpc_server.engine.budget import Budget
+    from neonrpc_server.engine.catalogue import Catalogue
     from neonrpc_server.engine.engine import Engine
     from neonrpc_server.engine.exchange import Arrival, Exchange, Service
     from neonrpc_server.limits import Limits
@@ -34,7 +35,8 @@ from samples import as_part, valid_requests
 
 LIMITS = Limits(memory_budget_bytes=8 << 20, max_tensor_bytes=1 << 20)
 ENGINE = Engine(1, LIMITS)
-SERVICE = Service(ENGINE, Budget(LIMITS, ENGINE.shared.arenas), None)
+BUDGET = Budget(LIMITS, ENGINE.shared.arenas)
+SERVICE = Service(ENGINE, BUDGET, None, Catalogue(BUDGET))
 
 
 def filled(tensor):

@@ -3,8 +3,10 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +28,13 @@ COORDINATES = (
     "asymmetric",
 )
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+
+
+class _Default(str):
+    """Reads as its text, but can be told from the same text given by a caller."""
+
+
+FLOAT32_UNLESS_SAVED = _Default("float32")
 
 
 def choice(name: str, value: Any, choices: Sequence[str], **synonyms: str) -> str:
@@ -82,6 +91,12 @@ def text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise refuse(name, value, "a string")
     return value.encode(errors="replace").decode()
+
+
+def path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
+        raise refuse(name, value, "a file's path")
+    return Path(os.path.expanduser(os.fsdecode(value)))
 
 
 def optional(read: Callable[..., T], name: str, value: Any, *more: Any) -> T | None:

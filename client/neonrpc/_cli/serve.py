@@ -1,10 +1,11 @@
-"""Serve the kernels over gRPC, with Prometheus metrics and a live page.
+"""Serve models and kernels over gRPC, with Prometheus metrics and a live page.
 
 Each flag has a variable: --memory-budget is NEONRPC_MEMORY_BUDGET. A flag wins over its variable.
 An address beyond loopback needs --tls-dir or --insecure.
 
 examples:
   neonrpc serve
+  neonrpc serve --models models
   neonrpc serve --listen 0.0.0.0:50051 --tls-dir certs --memory-budget 512MiB
 """
 
@@ -61,6 +62,7 @@ _FLAGS: list[tuple[str, str | None, Callable[[str, str], Any], str | None, str]]
         _METRICS,
         "HOST:PORT for /metrics and the live page, or off",
     ),
+    ("models", "FOLDER", _text, None, "serve each NAME.neonrpc there as NAME, and follow changes"),
     ("threads", "N", _count, None, "threads for a large kernel (default: the usable cores)"),
     (
         "memory-budget",
@@ -145,6 +147,7 @@ def main(options: argparse.Namespace) -> None:
             token=settings["token-file"],
             insecure=bool(settings["insecure"]),
             sysfs=settings["sysfs"],
+            models=settings["models"] or None,
         ),
         settings["log-level"],
     )

@@ -12,6 +12,7 @@ from .layers import Model
 from .tensors import Array, DType, Shape
 
 T = TypeVar("T")
+_DIGEST_BYTES = 64  # a tensor that is no larger gains nothing from being referred to
 _parts: dict[type, list[str]] = {}
 _digests: dict[int, tuple[object, str]] = {}  # by the id of each array that is still alive
 
@@ -47,6 +48,21 @@ def content_id(model: Model) -> str:
     """A name that depends on nothing but a model's layers, and its tensors' digests."""
     named = with_tensors(model, lambda tensor: (tensor.dtype.str, tensor.shape, digest_of(tensor)))
     return hashlib.sha256(repr(named).encode()).hexdigest()
+
+
+def with_data_of(description: Model, digests: set[str]) -> Model:
+    """Its other tensors are only referred to, and so is each that has come once."""
+    unsent = set(digests)
+
+    def change(tensor: Array) -> Array:
+        if tensor.nbytes <= _DIGEST_BYTES:
+            return tensor
+        if (digest := digest_of(tensor)) in unsent:
+            unsent.remove(digest)
+            return tensor
+        return stand_in(tensor.dtype, tensor.shape, digest)
+
+    return with_tensors(description, change)
 
 
 def _parts_of(value: Any) -> list[str]:

@@ -43,6 +43,14 @@ class ModelMissing(Error):
         return "the model is not resident; repeat the call with it attached"
 
 
+class UnknownModel(InvalidArgument):
+    """The device serves no model of that name."""
+
+
+class OutlineChanged(Error):
+    """A named model was replaced by one with other inputs or outputs. The client asks again."""
+
+
 class ReplyTooLarge(Error):
     """The result needs chunks. The client repeats the call through Transfer."""
 

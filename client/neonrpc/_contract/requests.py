@@ -115,6 +115,11 @@ class Unload:
 
 
 @dataclass(slots=True, eq=False)
+class Describe:
+    model_name: str = ""
+
+
+@dataclass(slots=True, eq=False)
 class Infer:
     model: Model
     shape: Shape = ()
@@ -130,6 +135,8 @@ class Run:
     model: Model | None = None
     name: str = ""
     holder: int = 0
+    model_name: str = ""
+    outline_id: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -151,6 +158,9 @@ class Open:
     model: Model | None = None
     name: str = ""
     holder: int = 0
+    model_name: str = ""
+    outline_id: str = ""
+    lanes: int = 0
 
 
 @dataclass(slots=True, eq=False)

@@ -20,6 +20,7 @@ class Info:
     cpu_features: tuple[str, ...] = ()  # that the kernels use
     operators: tuple[str, ...] = ()  # that a graph may have
     dtypes: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()  # that it serves by name
 
 
 @dataclass(frozen=True)

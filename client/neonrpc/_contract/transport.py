@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from .layers import Model
 from .requests import Bench, Infer, Kernel, Open, Run, StreamStep
 from .results import Info, Result
+from .saved import Description
 from .tensors import Array, Shape
 
 
@@ -73,6 +75,14 @@ class ModelTransport(Protocol):
     def close(self, settings: Settings) -> None: ...
 
 
+class NamedTransport(Protocol):
+    """A model of a server's folder. Its calls raise OutlineChanged once `description` is stale."""
+
+    description: Description
+
+    def with_lanes(self, lanes: int) -> ModelTransport: ...
+
+
 class Transport(Protocol):
     is_pipelined: bool = False  # its streams are PipelinedStreams
 
@@ -85,5 +95,8 @@ class Transport(Protocol):
     def infer(self, settings: Settings, request: Infer) -> Shape: ...
 
     def load(self, settings: Settings, description: Model, name: str) -> ModelTransport: ...
+
+    def find(self, settings: Settings, name: str) -> NamedTransport | Path:
+        """A device in this process gives the model's file."""
 
     def close(self) -> None: ...

@@ -1,15 +1,18 @@
 """What every layer is, and chains of them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from .._arguments import options
 from .._contract import layers
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.graph import Graph, Input, State
 from .._contract.pictures import Decode, Detections, TopK
+from .._contract.saved import SavedModel
 from .._contract.tensors import DType, Shape
 
 
@@ -38,10 +41,45 @@ class Layer:
     """A description for `Device.load`. It holds its own copy of its weights."""
 
     _parts: tuple[Part, ...]
+    _is_chain = False
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        precision: str = "float32",
+        arithmetic: str = "float32",
+    ) -> None:
+        """Write a file for `Device.load`, or for a server's folder of models as NAME.neonrpc.
+
+        It serves every board, and every later release. `precision` and `arithmetic` say how it is
+        loaded; the file keeps the weights as they are. A graph's shapes must be fixed.
+        """
+        from .._wire.model_file import write_model  # `local` loads protobuf only for a file
+
+        model = layers.Model(
+            tuple(map(_fixed, self._parts)),
+            precision=options.choice("precision", precision, layers.PRECISIONS),
+            arithmetic=options.choice("arithmetic", arithmetic, layers.ARITHMETICS),
+        )
+        write_model(options.path("path", path), SavedModel(model, self._is_chain))
+
+
+def _fixed(part: Part) -> layers.Layer:
+    if not isinstance(part, GraphPart):
+        return part
+    if part.fixed is None:
+        raise InvalidArgument(
+            "a saved graph's shapes are fixed, and this one's file leaves some open; give them to "
+            f"from_onnx, as in shapes={{{part.inputs[0]!r}: (...)}}"
+        )
+    return part.fixed
 
 
 class Sequential(Layer):
     """Layers that run one after another in a single call."""
+
+    _is_chain = True
 
     def __init__(self, *layers: Layer) -> None:
         if not layers:

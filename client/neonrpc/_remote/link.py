@@ -39,7 +39,7 @@ class Link:
         self._channel = channel = endpoint.open(self.tunnel.route if self.tunnel else route)
         self.stubs: dict[str, Any] = {
             rpc: channel.unary_unary(f"/{SERVICE}/{rpc}")
-            for rpc in ("Info", "Unload", *(rpc for rpc, _ in CALLS.values()))
+            for rpc in ("Info", "Describe", "Unload", *(rpc for rpc, _ in CALLS.values()))
         } | {rpc: channel.stream_stream(f"/{SERVICE}/{rpc}") for rpc in ("Transfer", "Stream")}
         self._probe: tuple[grpc.Channel, Any] | None = None
         self._probed = -math.inf

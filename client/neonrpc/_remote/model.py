@@ -11,7 +11,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from .._contract.abilities import missing_features
-from .._contract.contents import digest_of, stand_in, tensors_in, with_tensors
+from .._contract.contents import digest_of, tensors_in, with_data_of
 from .._contract.errors import Error, LimitExceeded, ModelMissing, Overloaded
 from .._contract.graph import Graph
 from .._contract.layers import Model
@@ -25,24 +25,8 @@ from .calls import Calls
 from .stream import RemoteStream
 
 T = TypeVar("T")
-_DIGEST_BYTES = 64
 # Data up to this size, and this much for each node, is sent sooner than it is asked about.
 _UNASKED_BYTES, _UNASKED_NODE_BYTES = 64 << 10, 256
-
-
-def with_data_of(description: Model, digests: set[str]) -> Model:
-    """Its other tensors are only referred to, and so is each that has come once."""
-    unsent = set(digests)
-
-    def change(tensor: Array) -> Array:
-        if tensor.nbytes <= _DIGEST_BYTES:
-            return tensor
-        if (digest := digest_of(tensor)) in unsent:
-            unsent.remove(digest)
-            return tensor
-        return stand_in(tensor.dtype, tensor.shape, digest)
-
-    return with_tensors(description, change)
 
 
 class Uploads:

@@ -7,17 +7,22 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from .._contract.abilities import missing_for
-from .._contract.errors import Error
+from .._contract.contents import with_data_of
+from .._contract.errors import Error, InvalidArgument
 from .._contract.layers import Model
-from .._contract.requests import Bench, Infer, Kernel
+from .._contract.requests import Bench, Describe, Infer, Kernel
 from .._contract.results import Info, Result
 from .._contract.tensors import Array, Shape
 from .._contract.transport import Settings, Transport
 from .._wire.methods import messages
+from .._wire.reader import Reader
+from .._wire.schema import DESCRIBE, DESCRIPTION
+from .._wire.writer import Writer
 from .calls import Calls
 from .connection import Connection
 from .endpoint import Endpoint
-from .model import RemoteModel, Uploads, with_data_of
+from .model import RemoteModel, Uploads
+from .named import RemoteNamedModel
 
 
 class RemoteTransport(Transport):
@@ -51,6 +56,7 @@ class RemoteTransport(Transport):
             tuple(reply.cpu_features),
             tuple(reply.operators),
             tuple(reply.dtypes),
+            tuple(reply.models),
         )
 
     def _check_age(self, settings: Settings, model: Model) -> None:
@@ -79,6 +85,15 @@ class RemoteTransport(Transport):
         remote = RemoteModel(self._calls, self._uploads, description, name)
         remote.load(settings, started)
         return remote
+
+    def find(self, settings: Settings, name: str) -> RemoteNamedModel:
+        request = Writer().write(DESCRIBE, Describe(name))
+        reply = self._calls.unary(settings, settings.started(), "Describe", request)
+        try:
+            description = Reader(defers=False, strict=False).read(DESCRIPTION, reply)
+        except InvalidArgument as error:
+            raise Error(f"this client is too old for the model {name!r}: {error}") from None
+        return RemoteNamedModel(self._calls, name, description)
 
     def close(self) -> None:
         self.connection.close()

@@ -1,14 +1,13 @@
 """The forms in which one model is on a device: one for each open shape and number of lanes."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
 from .._contract import layers
 from .._contract.errors import InvalidArgument
 from .._contract.jpeg import read_header
-from .._contract.parts import check_model
 from .._contract.requests import Infer, Open
 from .._contract.tensors import Array, Shape
 from .._contract.transport import ModelTransport, Settings, StreamTransport, Transport
@@ -23,11 +22,10 @@ class Residents:
         transport: Transport,
         settings: Settings,
         parts: Sequence[Part],
-        name: str,
-        precision: str,
-        arithmetic: str,
+        load: Callable[[tuple[layers.Layer, ...], int], ModelTransport],
     ) -> None:
-        self._name, self._precision, self._arithmetic = name, precision, arithmetic
+        """`load` takes the layers, and the number of lanes."""
+        self._load_layers = load
         self._transport, self._settings, self._parts = transport, settings, parts
         self._lock = threading.Lock()
         self._recent: dict[object, ModelTransport] = {}  # least recently used first
@@ -105,9 +103,7 @@ class Residents:
                 between = described[len(self._leading) :]
                 own = [self._after(between, shapes[0])] if between else shapes
                 described.append(part.describe(own))
-        model = layers.Model(tuple(described), lanes, self._precision, self._arithmetic)
-        check_model(model)
-        return self._transport.load(self._settings, model, self._name)
+        return self._load_layers(tuple(described), lanes)
 
     def _after(self, before: Sequence[layers.Layer], shape: Shape) -> Shape:
         """The rules of the layers' shapes are the device's, so it is asked."""

@@ -10,7 +10,7 @@ from .._arguments.tensors import as_tensor, as_typed
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import Recurrent, SoundLayer
 from .._contract.tensors import FLOAT32, Array, DType
-from .._layers.layer import GraphPart, Layer, Sequential
+from .._layers.layer import GraphPart, Layer
 
 _INITIAL = np.empty(0, np.float32)  # stands for the initial state, of any shape
 
@@ -26,7 +26,7 @@ class StateLayout:
     """
 
     def __init__(self, layer: Layer) -> None:
-        self._is_chain = isinstance(layer, Sequential)
+        self._is_chain = layer._is_chain
         self._owners = [
             part
             for part in layer._parts

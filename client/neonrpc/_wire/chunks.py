@@ -16,13 +16,13 @@ T = TypeVar("T")
 CHUNK_BYTES = 1 << 20
 
 
-def _bytes_of(array: Array) -> memoryview:
+def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
 def split(arrays: Iterable[Array]) -> Iterator[bytes]:
     for array in arrays:
-        data = _bytes_of(array)
+        data = bytes_of(array)
         for start in range(0, len(data), CHUNK_BYTES):
             piece = data[start : start + CHUNK_BYTES]
             yield field_head(CHUNK_FIELD, len(piece)) + piece
@@ -30,7 +30,7 @@ def split(arrays: Iterable[Array]) -> Iterator[bytes]:
 
 def _receive(stand_in: Array, frames: Iterator[bytes], message: Message) -> Array:
     array = np.empty(stand_in.shape, stand_in.dtype)
-    target, offset = _bytes_of(array), 0
+    target, offset = bytes_of(array), 0
     while offset < len(target):
         piece = Reader(defers=True).read(message, next(frames, b""))
         if not isinstance(piece, memoryview) or not piece:

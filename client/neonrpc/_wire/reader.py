@@ -6,7 +6,7 @@ can take hundreds in memory. This stops at the first limit that is passed.
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,17 @@ def _next_field(data: memoryview, at: int) -> tuple[int, int, Any, int]:
     if not 0 <= value <= len(data) - at:
         raise _Malformed
     return tag >> 3, wire_type, data[at : at + value], at + value
+
+
+def fields_of(data: memoryview, name: str) -> Iterator[tuple[int, Any]]:
+    """Each field's number, with its integer or its bytes."""
+    at = 0
+    while at < len(data):
+        try:
+            number, _, raw, at = _next_field(data, at)
+        except (_Malformed, IndexError):
+            raise InvalidArgument(f"the message is not a valid {name}") from None
+        yield number, raw
 
 
 def _packed(data: memoryview, wire_type: int, most: int) -> list[Any]:

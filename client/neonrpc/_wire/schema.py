@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from .._contract import graph, layers, operators, pictures, requests, results, sound, tensors
+from .._contract import graph, layers, operators, pictures, requests, results, saved, sound, tensors
 from .._contract.parts import MAX_NUMBERS
 from .._contract.tensors import FLOAT32, INT16, INT32, UINT8, DType
 from .methods import messages
@@ -34,6 +34,9 @@ _CLASSES: dict[str, Any] = {
     "WinogradWeightTransformRequest": requests.WinogradWeights,
     "LoadRequest": requests.Load,
     "InferRequest": requests.Infer,
+    "DescribeRequest": requests.Describe,
+    "Description": saved.Description,
+    "SavedModel": saved.SavedModel,
     "UnloadRequest": requests.Unload,
     "RunRequest": requests.Run,
     "BenchRequest": requests.Bench,
@@ -193,4 +196,7 @@ STREAM = _describe(messages.StreamRequest.DESCRIPTOR)
 REPLY = _describe(messages.Reply.DESCRIPTOR)
 RESULT = _describe(messages.Result.DESCRIPTOR)
 UNLOAD = _describe(messages.UnloadRequest.DESCRIPTOR)
+DESCRIBE = _describe(messages.DescribeRequest.DESCRIPTOR)
+DESCRIPTION = _describe(messages.Description.DESCRIPTOR)
+SAVED_MODEL = _describe(messages.SavedModel.DESCRIPTOR)
 REPLY_LIMIT_FIELD = CHUNK_FIELD = 15  # in every unary request, and in every streamed message

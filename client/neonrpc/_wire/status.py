@@ -16,6 +16,8 @@ _STATUSES: dict[type[errors.Error], tuple[str, str]] = {
     errors.Unauthenticated: ("UNAUTHENTICATED", ""),
     errors.StateLost: ("ABORTED", ""),
     errors.ModelMissing: ("NOT_FOUND", ""),
+    errors.UnknownModel: ("NOT_FOUND", "unknown-model"),
+    errors.OutlineChanged: ("FAILED_PRECONDITION", ""),
     errors.ReplyTooLarge: ("OUT_OF_RANGE", ""),
 }
 _ERRORS = {status: error for error, status in _STATUSES.items()}

@@ -6,7 +6,8 @@ Invariants, all under one lock:
   by admission. A stream's state and a model's growth move in from a grant that had reserved them.
   Arenas that are kept for the next call stay only in the room that is left.
 - A model with users is never evicted. It gains a user only on admission, so waiting calls cannot
-  lock each other out.
+  lock each other out. The folder's models always have one, and a call on one uses it from the
+  moment that it looks its name up, so that a new version takes nothing from under it.
 - A slot is held only while computing, never while waiting for the network or for memory. So those
   who hold slots always finish, and slots go in the order that they were asked for.
 - A call that waits for memory holds none, unless it is compiling, or has received the model or the
@@ -18,18 +19,19 @@ Invariants, all under one lock:
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from itertools import count
 
-from neonrpc._contract.errors import DeadlineExceeded, Overloaded, Unavailable
+from neonrpc._contract.errors import DeadlineExceeded, LimitExceeded, Overloaded, Unavailable
 from neonrpc._contract.sizes import format_size
 
 from ..backend import native
 from ..compiler.constants import Constant
 from ..limits import Limits
 from .model import Model
-from .store import Resident, Store, bytes_of
+from .store import Holding, Resident, Store, bytes_of
 
 # A call this small passes if the small ones together leave the room that is owed.
 _SMALL_BYTES = 1 << 20
@@ -45,6 +47,8 @@ class Grant:
     is_call: bool = False
     is_transfer: bool = False  # it holds a thread while its tensors move
     is_stream: bool = False  # it may stay for as long as its client likes
+    is_busy: bool = False  # of a stream: it is opening, or taking a step
+    name: str = ""  # that a stream opened its model under
     received: int = 0  # bytes that are in memory already, while it waits
     holding: int = 0  # bytes that its call has been granted already
     ticket: int = 0
@@ -74,12 +78,28 @@ class Budget:
     def waiting(self) -> int:
         return len(self._queue) + len(self._slot_queue)
 
+    @property
+    def in_flight(self) -> int:
+        with self._lock:
+            return self.calls + sum(grant.is_busy for grant in self._live)
+
+    def inventory(self) -> list[Holding]:
+        with self._lock:
+            streams = [(each.resident, each.name) for each in self._live if each.is_stream]
+            return self.store.holdings(Counter(streams))
+
+    def evictions(self) -> dict[tuple[str, str], int]:
+        """By name and precision, for those that were evicted most lately."""
+        with self._lock:
+            return dict(self.store.evicted)
+
     def admit(self, grant: Grant, has_ended: Callable[[], bool]) -> None:
         """Reserves the grant's bytes, waiting if need be."""
         with self._lock:
             grant.ticket = next(self._tickets)
             if self._try(grant):
                 return
+            self._check_beside_folder(grant)
             received = grant.received + sum(waiter.received for waiter in self._queue)
             if received > self.limits.memory_budget_bytes // 4:
                 raise self._overloaded(grant, "the queue is full")
@@ -129,11 +149,44 @@ class Budget:
             if grant.resident:
                 self.store.settle(grant.resident)
 
-    def peek(self, model_id: str, holder: Hashable, is_call: bool) -> Model:
+    def peek(self, model_id: str, holder: Hashable, name: str, is_call: bool) -> Model:
         with self._lock:
             resident = self.store.find(model_id, is_call)
-            resident.add_holder(holder)
+            resident.add_holder(holder, name)
             return resident.model
+
+    def serve(self, name: str, resident: Resident | None, call_bytes: int = 0) -> None:
+        """Keeps a model for the folder, in place of the last of its name, if calls still fit."""
+        with self._lock:
+            others = [each for key, each in self.store.served.items() if key != name]
+            if resident:
+                self.store.settle(resident)
+                held, budget = bytes_of([*others, resident]), self.limits.memory_budget_bytes
+                if held + call_bytes > budget:
+                    raise LimitExceeded(
+                        f"with it, the folder's models would hold {format_size(held)}, and a call "
+                        f"needs {format_size(call_bytes)} more; the whole budget is "
+                        f"{format_size(budget)} (--memory-budget)"
+                    )
+            self.store.serve(name, resident)
+            self._changed.notify_all()
+
+    def use(self, resident: Resident) -> None:
+        """It must be resident. Call `leave` afterwards."""
+        with self._lock:
+            resident.users += 1
+
+    def leave(self, resident: Resident) -> None:
+        with self._lock:
+            resident.users -= 1
+            self.store.settle(resident)
+
+    def room_beside_folder(self, model_id: str | None) -> int:
+        """What the folder's models leave, for a call and its own model."""
+        served = self.store.served_bytes
+        if served and (resident := self.store.peek(model_id)) and resident.version_id:
+            served = max(served - resident.counted.total_bytes, 0)
+        return self.limits.memory_budget_bytes - served
 
     def room_for_calls(self) -> int:
         """What streams and the models in use leave."""
@@ -141,7 +194,9 @@ class Budget:
             streams = sum(grant.size for grant in self._live if grant.is_stream)
             return self.limits.memory_budget_bytes - streams - self.store.bytes_in_use()
 
-    def pin(self, grant: Grant, model_id: str, holder: Hashable, new: Model | None = None) -> bool:
+    def pin(
+        self, grant: Grant, model_id: str, holder: Hashable, name: str, new: Model | None = None
+    ) -> bool:
         """Ties a model to the grant, if it is resident or is given."""
         with self._lock:
             resident = self.store.get(model_id)
@@ -149,7 +204,7 @@ class Budget:
                 resident = self.store.add(model_id, new)
             if resident:
                 resident.users += 1
-                resident.add_holder(holder)
+                resident.add_holder(holder, name)
                 self.store.settle(resident)
             grant.resident = resident
             return resident is not None
@@ -184,6 +239,19 @@ class Budget:
     def close_stream(self) -> None:
         with self._lock:
             self.streams -= 1
+
+    def _check_beside_folder(self, grant: Grant) -> None:
+        """The folder's models are never evicted, so waiting for their room would be in vain."""
+        store, budget = self.store, self.limits.memory_budget_bytes
+        if store.served:
+            need = grant.size + grant.holding
+            need += bytes_of([*store.served.values(), store.peek(grant.model_id)])
+            if need > budget:
+                raise LimitExceeded(
+                    f"it needs {format_size(need - store.served_bytes)} of memory, and the "
+                    f"folder's models hold {format_size(store.served_bytes)} of the budget of "
+                    f"{format_size(budget)} (--memory-budget)"
+                )
 
     def _wait(
         self,
@@ -252,6 +320,7 @@ class Budget:
             # Those admitted since the waiter came are passers, even if they had come before it.
             older = {held for held in self._live if held.is_stream or held.ticket < waiter.ticket}
             models = {held.resident for held in older} | {self.store.peek(waiter.model_id)}
+            models.update(self.store.served.values())
             room = budget - waiter.size - _held(older, models)
             if room < 0 or self._lacks_a_thread(waiter):
                 continue

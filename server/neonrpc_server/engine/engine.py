@@ -39,6 +39,7 @@ FEATURES = (
     "initial_state",
     "lanes",
     "model_lookup",
+    "named_models",
     "pictures",
     "precision",
     "profile",

@@ -1,13 +1,20 @@
 """One request's way through a server: plan, admit, receive, run, account."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
 from neonrpc._contract import requests
 from neonrpc._contract.contents import content_id
-from neonrpc._contract.errors import Error, InvalidArgument, ModelMissing, ReplyTooLarge, refuse
+from neonrpc._contract.errors import (
+    Error,
+    InvalidArgument,
+    ModelMissing,
+    OutlineChanged,
+    ReplyTooLarge,
+    refuse,
+)
 from neonrpc._contract.requests import MAX_NAME, Request
 from neonrpc._contract.results import Result, ServerTiming
 from neonrpc._contract.sizes import format_size
@@ -15,12 +22,14 @@ from neonrpc._contract.sizes import format_size
 from ..backend import native
 from ..compiler.front_end.kernels import KERNELS
 from .budget import Budget, Grant
+from .catalogue import Catalogue, Version
 from .engine import FEATURES, Engine
 from .job import Job
 from .model import Model, data_bytes
 from .outcome import Listener, Outcome
 from .reservations import Caller, Reservations
 from .session import Session
+from .store import default_name
 
 # An open stream holds this much for its steps, so that small ones never wait behind other calls.
 _STEP_ALLOWANCE = 256 << 10
@@ -50,16 +59,31 @@ class Service:
     engine: Engine
     budget: Budget
     listener: Listener
+    catalogue: Catalogue
 
 
 class ServedStream:
     """A stream's state, and its share of the budget."""
 
-    def __init__(self, budget: Budget) -> None:
-        budget.open_stream()
-        self._budget = budget
-        self.session, self.name = Session(budget.limits), ""
+    def __init__(self, service: Service) -> None:
+        service.budget.open_stream()
+        self._budget, self._listener = service.budget, service.listener
+        self.session, self.name, self.precision = Session(service.budget.limits), "", ""
         self.grant = Grant(0, is_stream=True)
+        self.is_finite = True  # as its last step left it
+
+    def report_idle(self) -> None:
+        self._listener.record(
+            Outcome("stream", self.name, "ABORTED", "idle", precision=self.precision)
+        )
+
+    def recover(self) -> None:
+        """Says so, if what is now gone held a NaN."""
+        if not self.is_finite:
+            self._listener.record(
+                Outcome("stream", self.name, precision=self.precision, is_reset=True)
+            )
+        self.is_finite = True
 
     def settle(self) -> None:
         grant, size = self.grant, _STEP_ALLOWANCE + self.session.state_bytes
@@ -68,6 +92,7 @@ class ServedStream:
             self._budget.resize(grant, size)
 
     def close(self) -> None:
+        self.recover()
         self.session.state = ()
         self._budget.release(self.grant)
         self._budget.close_stream()
@@ -84,49 +109,73 @@ def _source(request: Any) -> Any:
 
 
 class Exchange:
-    """Call `serve` or `step` once, then `account`, and `release` once the reply has left."""
+    """Call `serve`, or `join` and `step`. Then `account`, and `release` once the reply has left."""
 
-    __slots__ = ("_caller", "_reserved", "_service", "_started", "_uploading", "outcome")
+    __slots__ = ("_caller", "_service", "_started", "_stream", "_uploading", "outcome", "reserved")
 
-    def __init__(
-        self, service: Service, caller: Caller, kernel: str = "unknown", model: str = ""
-    ) -> None:
+    def __init__(self, service: Service, caller: Caller, kernel: str = "unknown") -> None:
         self._service, self._caller = service, caller
-        self.outcome = Outcome(kernel, model)
-        self._reserved = Reservations(service.budget, caller, self.outcome)
+        self.outcome = Outcome(kernel)
+        self.reserved = Reservations(service.budget, caller, self.outcome)
         self._started, self._uploading = perf_counter(), 0.0
+        self._stream: ServedStream | None = None
+
+    def join(self, stream: ServedStream) -> None:
+        """The request is one of this stream's, which is busy until `release`."""
+        self._stream, stream.grant.is_busy, outcome = stream, True, self.outcome
+        outcome.kernel, outcome.model, outcome.precision = "stream", stream.name, stream.precision
+
+    def take(self, name: str) -> Version:
+        """The latest version of a named model. It stays resident until `release`."""
+        version = self._service.catalogue.take(name, self._caller.has_ended)
+        self.reserved.keep(version.resident)
+        self.outcome.model, self.outcome.precision = version.name, version.layers.precision
+        return version
 
     def start_clock(self) -> None:
         """Call when the request's first message has come."""
         self._started = perf_counter()
 
-    def serve(self, arrival: Arrival, stream: ServedStream | None = None) -> Result:
-        """A call, or the opening of a stream."""
+    def serve(
+        self, arrival: Arrival, stream: ServedStream | None = None, version: Version | None = None
+    ) -> Result:
+        """A call, or the opening of a stream. A `version` is from `take`, and names its model."""
         header, source, outcome = arrival.header, _source(arrival.header), self.outcome
         if type(header) is requests.Elementwise:
             outcome.kernel = header.function
         else:
             outcome.kernel = _LABELS.get(type(header), outcome.kernel)
-        grant = (
-            stream.grant
-            if stream
-            else Grant(0, is_call=True, is_transfer=arrival.reply_limit is None)
-        )
+        if stream:
+            self._stream, grant, stream.grant.is_busy = stream, stream.grant, True
+        else:
+            grant = Grant(0, is_call=True, is_transfer=arrival.reply_limit is None)
         model = None
         if source:
-            if len(source.name) > MAX_NAME:
-                raise refuse("name", source.name, f"at most {MAX_NAME} characters")
-            outcome.model, holder = source.name, source.holder or self._caller.connection()
-            if source.model:
-                return self._serve_attached(arrival, grant, holder, stream)
-            if not source.model_id:
-                raise InvalidArgument("model_id is missing, and no model is attached")
-            is_call = type(header) is not requests.Load
-            model = self._service.budget.peek(source.model_id, holder, is_call)
-            outcome.model = source.name or f"{model.kind}-{source.model_id[:6]}"
-            if not is_call:
-                return Result(model_id=source.model_id, features=FEATURES)
-            grant.model_id = self._reserved.model_id = source.model_id
+            lanes = source.lanes if type(source) is requests.Open else 0
+            if type(source) is not requests.Load and source.model_name:
+                version = self._take_for(source)
+            if version and lanes:
+                source.model = replace(version.layers, lanes=lanes)
+                return self._serve_attached(arrival, grant, None, stream, version)
+            if version:
+                model_id, model = version.resident.model_id, version.resident.model
+            else:
+                if lanes:
+                    raise InvalidArgument("lanes needs model_name; an attached model has its own")
+                if len(source.name) > MAX_NAME:
+                    raise refuse("name", source.name, f"at most {MAX_NAME} characters")
+                outcome.model, holder = source.name, source.holder or self._caller.connection()
+                if source.model:
+                    return self._serve_attached(arrival, grant, holder, stream)
+                if not (model_id := source.model_id):
+                    raise InvalidArgument("model_id is missing, and no model is attached")
+                is_call = type(header) is not requests.Load
+                model = self._service.budget.peek(model_id, holder, source.name, is_call)
+                outcome.model = source.name or default_name(model, model_id)
+                outcome.precision = model.precision
+                if not is_call:
+                    return Result(model_id=model_id, features=FEATURES)
+            grant.model_id = self.reserved.model_id = model_id
             if model.chain.takes_jpeg and arrival.receive:
                 del model
                 grant.size = self._room_to_receive(arrival)
@@ -138,14 +187,14 @@ class Exchange:
     def step(self, arrival: Arrival, stream: ServedStream) -> Result:
         engine, resident, session = self._service.engine, stream.grant.resident, stream.session
         assert resident
-        self._reserved.model_id, request = resident.model_id, arrival.header
+        self.reserved.model_id, request = resident.model_id, arrival.header
         takes_jpeg, file = resident.model.chain.takes_jpeg, None
         try:
             if takes_jpeg and arrival.receive:
                 file = Grant(self._room_to_receive(arrival))
                 request = self._admit(arrival, file)
-            job = engine.plan(request, self._reserved, resident.model, session)
-            self._reserved.end_computing()
+            job = engine.plan(request, self.reserved, resident.model, session)
+            self.reserved.end_computing()
             if job.need > _STEP_ALLOWANCE:
                 # The state is on the budget already, and in the job's need as one of its inputs.
                 need = job.need - (session.state_bytes if type(request) is requests.Feed else 0)
@@ -153,7 +202,7 @@ class Exchange:
                 engine.limits.check_memory(need + standing)
                 size = self._with_copies(arrival, job, need, standing)
                 if file:
-                    self._reserved.extend(size - file.size)
+                    self.reserved.extend(size - file.size)
                 else:
                     request = self._admit(arrival, Grant(size))
             elif arrival.receive and not file:
@@ -166,7 +215,11 @@ class Exchange:
             raise
         finally:
             stream.settle()
-        self.outcome.is_finite = native.all_finite((*result.outputs, *session.state))
+        is_finite = self.outcome.is_finite = native.all_finite((*result.outputs, *session.state))
+        if type(request) is requests.Feed:
+            stream.is_finite = is_finite
+        elif type(request) is requests.Reset and is_finite:
+            stream.recover()
         return result
 
     def account(self, received: int, sent: int, code: str = "OK", reason: str = "") -> None:
@@ -175,15 +228,26 @@ class Exchange:
         self._service.listener.record(outcome)
 
     def release(self) -> None:
-        self._reserved.release()
+        self.reserved.release()
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.grant.is_busy = False
+
+    def _take_for(self, source: requests.Run | requests.Open) -> Version:
+        if source.model or source.model_id:
+            raise InvalidArgument("model_name takes the place of model and model_id; give only one")
+        version = self.take(source.model_name)
+        if source.outline_id not in ("", version.description.outline_id):
+            raise OutlineChanged(f"the model {version.name!r} has been replaced; Describe it again")
+        return version
 
     def _plan(
         self, arrival: Arrival, request: Any, model: Model | None, stream: ServedStream | None
     ) -> tuple[Job, int]:
         """With the bytes to ask for."""
         engine = self._service.engine
-        job = engine.plan(request, self._reserved, model, stream.session if stream else None)
-        self._reserved.end_computing()
+        job = engine.plan(request, self.reserved, model, stream.session if stream else None)
+        self.reserved.end_computing()
         need = job.need + (_STEP_ALLOWANCE if stream else 0)
         standing = model.footprint.total_bytes if model else 0
         engine.limits.check_memory(need + standing)
@@ -200,18 +264,20 @@ class Exchange:
                     "use the Transfer RPC"
                 )
             copies += 2 * reply
-        return min(need + copies, self._service.engine.limits.memory_budget_bytes - standing)
+        room = self._service.budget.room_beside_folder(self.reserved.model_id) - standing
+        return max(need, min(need + copies, room))
 
     def _room_to_receive(self, arrival: Arrival) -> int:
         """For a request that can be planned only once it has come: with a model, or a JPEG."""
         limits, sent = self._service.engine.limits, data_bytes(arrival.header)
         limits.check_memory(sent)
-        return min(sent + arrival.held_bytes, limits.memory_budget_bytes)
+        room = self._service.budget.room_beside_folder(None)
+        return max(sent, min(sent + arrival.held_bytes, room))
 
     def _admit(self, arrival: Arrival, grant: Grant) -> Any:
         """Gives the whole request."""
         grant.received = arrival.held_bytes
-        self._reserved.admit(grant)
+        self.reserved.admit(grant)
         return self._receive(arrival) if arrival.receive else arrival.header
 
     def _receive(self, arrival: Arrival) -> Any:
@@ -222,16 +288,22 @@ class Exchange:
         return request
 
     def _serve_attached(
-        self, arrival: Arrival, grant: Grant, holder: Hashable, stream: ServedStream | None
+        self,
+        arrival: Arrival,
+        grant: Grant,
+        holder: Hashable,
+        stream: ServedStream | None,
+        version: Version | None = None,
     ) -> Result:
         budget = self._service.budget
+        self.outcome.precision = _source(arrival.header).model.precision
         sent, weights = data_bytes(arrival.header), data_bytes(_source(arrival.header).model)
         standing = self._room_to_receive(arrival)
         # Packing usually takes as much again. With that in hand, loads seldom have to wait midway.
         ahead = weights if standing + weights <= budget.room_for_calls() else 0
         grant.size = standing + ahead
         request = self._admit(arrival, grant)
-        self._reserved.start_compiling(ahead)
+        self.reserved.start_compiling(ahead)
         try:
             model_id = self._load(_source(request), grant, holder, standing)
         except ModelMissing as missing:
@@ -239,11 +311,13 @@ class Exchange:
         # The weights have been packed, so what came goes before the call takes its own room.
         _source(request).model = _source(arrival.header).model = None
         arrival.held_bytes = 0
-        self._reserved.end_computing()
+        self.reserved.end_computing()
         budget.resize(grant, sent - weights)
         assert grant.resident
-        self.outcome.model = self.outcome.model or f"{grant.resident.model.kind}-{model_id[:6]}"
-        self._reserved.model_id = model_id
+        self.outcome.model = self.outcome.model or default_name(grant.resident.model, model_id)
+        if version:
+            grant.resident.version_id = version.resident.model_id
+        self.reserved.model_id = model_id
         result = self._run_admitted(arrival, request, grant, stream)
         result.model_id, result.features = model_id, FEATURES
         return result
@@ -254,21 +328,21 @@ class Exchange:
         """Plans a request that has come whole, and adds to its grant what else it needs."""
         assert grant.resident
         job, size = self._plan(arrival, request, grant.resident.model, stream)
-        self._reserved.extend(size - grant.size)
+        self.reserved.extend(size - grant.size)
         return self._run(job, request, grant, stream)
 
     def _load(self, source: Any, grant: Grant, holder: Hashable, standing: int) -> str:
         budget, began = self._service.budget, perf_counter()
         # The server names what it received by its own hashes, so no client can poison another's.
         model_id = content_id(source.model)
-        if not budget.pin(grant, model_id, holder):
-            model = Model(self._service.engine.shared, source.model, self._reserved, standing)
-            budget.pin(grant, model_id, holder, model)
+        if not budget.pin(grant, model_id, holder, self.outcome.model):
+            model = Model(self._service.engine.shared, source.model, self.reserved, standing)
+            budget.pin(grant, model_id, holder, self.outcome.model, model)
         self.outcome.compute += perf_counter() - began
         return model_id
 
     def _run(self, job: Job, request: Any, grant: Grant, opened: ServedStream | None) -> Result:
-        reserved, outcome = self._reserved, self.outcome
+        reserved, outcome = self.reserved, self.outcome
         if grant.is_call:
             reserved.take_slot()
         begun = perf_counter()
@@ -280,7 +354,8 @@ class Exchange:
             outcome.total = ended - self._started - self._uploading
             reserved.end_computing()
         if opened:
-            opened.name = outcome.model
+            opened.name = grant.name = outcome.model
+            opened.precision = outcome.precision
             opened.settle()
         elif type(request) is requests.Run:
             assert grant.resident

@@ -79,8 +79,8 @@ class Model:
         self, shared: Shared, description: layers.Model, payer: Payer, standing: int
     ) -> None:
         """Raises ModelMissing for the weights that it needs and lacks. It keeps no others' data."""
-        self._shared, self._precision = shared, description.precision
-        self._lanes = description.lanes
+        self._shared, self.precision = shared, description.precision
+        self.lanes = description.lanes
         self._arithmetic = description.arithmetic if HALF_ARITHMETIC in cpu_features else "float32"
         tensors = _with_data(shared, description)
         self._weights = [shared.constants.weight(tensor) for tensor in tensors.values()]
@@ -97,7 +97,7 @@ class Model:
         # A feed of pictures is planned one at a time: they may differ, and their floats are large.
         has_stages = chain.takes_jpeg or bool(chain.front and chain.rest)
         self.feeds_singly = has_stages and self._steps_by_frame
-        self._samples_a_run = chain.samples_a_run(target)
+        self.samples_a_run = chain.samples_a_run(target)
         self.plans: dict[Hashable, Plan] = {}
         self.programs: dict[_Key, tuple[Program, Facts]] = {}
         self.fronts: dict[_Key, tuple[Program, Facts]] = {}  # if other layers follow them
@@ -113,7 +113,7 @@ class Model:
 
     def _target(self, payer: Payer, standing: int) -> Target:
         meter, threads = Meter(payer, self._shared.limits, standing), self._shared.threads
-        return Target(meter, threads, self._precision, self._lanes, arithmetic=self._arithmetic)
+        return Target(meter, threads, self.precision, self.lanes, arithmetic=self._arithmetic)
 
     def forget_other_shapes(self) -> bool:
         """If it has programs for several, it drops them all, and says so."""
@@ -139,14 +139,23 @@ class Model:
         if not self.chain.takes_jpeg:
             key = signature(request)
             return self.plans.get(key) or self._new_plan(request, payer, key, Stored())
-        limits, lanes = self._shared.limits, (self._lanes,) if self._lanes else ()
+        limits, lanes = self._shared.limits, (self.lanes,) if self.lanes else ()
         limits.check_tensor("x", request.x.nbytes)
         lead = (1, *lanes) if type(request) is Feed else lanes
         decoder = JpegDecoder(request.x, lead, self.chain, limits)
         decoded = replace(request, x=stand_in(UINT8, decoder.shape))
-        key = signature(decoded), decoder.stored
-        plan = self.plans.get(key) or self._new_plan(decoded, payer, key, decoder.stored)
-        return plan.after(decoder)
+        return self.plan_decoded(decoded, payer, decoder.stored).after(decoder)
+
+    def plan_decoded(self, request: Run | Feed, payer: Payer, stored: Stored) -> Plan:
+        """x is a picture, as a JPEG's decoder gives it."""
+        key = signature(request), stored
+        return self.plans.get(key) or self._new_plan(request, payer, key, stored)
+
+    @property
+    def arithmetic(self) -> str:
+        """What it computes in, as far as it has been compiled."""
+        used = {program.arithmetic for program, _ in list(self.programs.values())}
+        return "float16" if "float16" in used else "float32"
 
     def _new_plan(self, request: Run | Feed, payer: Payer, key: Hashable, stored: Stored) -> Plan:
         shared, chain, frames = self._shared, self.chain, None
@@ -197,7 +206,7 @@ class Model:
 
     def _runs(self, types: tuple[TensorType, ...]) -> tuple[int, tuple[TensorType, ...]]:
         """How often a graph must run to take all of x's samples, and the types of one run."""
-        x, samples = types[0], self._samples_a_run
+        x, samples = types[0], self.samples_a_run
         if not samples or len(x.shape) != 1:
             return 1, types
         if x.shape[0] % samples:

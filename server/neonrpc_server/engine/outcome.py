@@ -18,6 +18,8 @@ class Outcome:
     received: int = 0  # bytes
     sent: int = 0
     is_finite: bool = True  # of a model's results and state
+    precision: str = ""  # of its model
+    is_reset: bool = False  # it is no call: a stream that held a NaN was reset or closed
 
 
 class Listener(Protocol):

@@ -8,6 +8,7 @@ from ..backend import native
 from ..compiler.constants import Constant
 from .budget import Budget, Grant
 from .outcome import Outcome
+from .store import Resident
 
 
 class Caller(Protocol):
@@ -15,7 +16,8 @@ class Caller(Protocol):
 
     def has_ended(self) -> bool: ...
 
-    def connection(self) -> str: ...
+    def connection(self) -> str | None:
+        """None for the folder, whose models no client holds."""
 
 
 class Reservations:
@@ -30,6 +32,7 @@ class Reservations:
         "_outcome",
         "_paid",
         "_slot",
+        "_used",
         "context",
         "model_id",
     )
@@ -47,6 +50,11 @@ class Reservations:
         self._compiling: list[Grant] = []
         self._constants: list[Collection[Constant]] = []
         self._paid = 0  # towards compiling
+        self._used: Resident | None = None
+
+    def keep(self, resident: Resident) -> None:
+        """Takes over a use of a model, to end it with the rest."""
+        self._used = resident
 
     def admit(self, grant: Grant) -> None:
         self._grants.append(grant)
@@ -99,6 +107,9 @@ class Reservations:
         for grant in self._grants:
             if not grant.is_stream:
                 self._budget.release(grant)
+        used, self._used = self._used, None
+        if used:
+            self._budget.leave(used)
 
     def _holding(self) -> int:
         return sum(grant.size for grant in self._grants + self._compiling)

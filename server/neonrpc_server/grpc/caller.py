@@ -46,8 +46,8 @@ class Caller:
     def has_ended(self) -> bool:
         return self.ended or not self.rpc.is_active()
 
-    def expect_progress(self, seconds: float | None = None) -> None:
-        self.patience_ends = time.monotonic() + (seconds or self._callers.stall_seconds)
+    def expect_progress(self, seconds: float | None = None, pieces: float = 1) -> None:
+        self.patience_ends = time.monotonic() + (seconds or self._callers.stall_seconds) * pieces
 
     def read(self, seconds: float | None = None) -> bytes | None:
         self.expect_progress(seconds)

@@ -4,27 +4,28 @@ import os
 import socket
 import stat
 import time
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2, reflection_pb2_grpc
 
 from neonrpc._contract.errors import Error
 from neonrpc._wire.address import Address
-from neonrpc._wire.methods import MAX_MESSAGE_BYTES, SERVICE
+from neonrpc._wire.methods import MAX_MESSAGE_BYTES, SERVICE, messages
 from neonrpc._wire.outage import keepalive_options
 
 from ..engine.exchange import Service
-from . import security
+from ..engine.sequences import Sequences
+from . import inference, inference_pb2, security
 from .caller import Callers
 from .handlers import Handlers
 from .stalls import Stalls
-from .workers import Workers
+from .workers import Workers, in_own_pool
 
 _GRACE_SECONDS = 8  # within the 10 that Docker allows
+_CHECKED = ("", SERVICE, inference.SERVICE)  # the names that health answers for
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.so_reuseport": 0,  # else a second server would silently take half of the connections
@@ -37,12 +38,6 @@ _OPTIONS = {
     "grpc.http2.min_ping_interval_without_data_ms": 500,
     "grpc.server_handshake_timeout_ms": 10_000,
 }
-
-
-def _in_own_pool(method: Callable[..., Any], threads: int) -> Callable[..., Any]:
-    wrapper: Any = partial(method)
-    wrapper.experimental_thread_pool = Workers(threads)
-    return wrapper  # type: ignore[no-any-return]
 
 
 def _check_free(listen: Address | str) -> None:
@@ -81,6 +76,7 @@ class Door:
         self._budget, limits = service.budget, service.engine.limits
         self.callers = Callers(service.engine.threads, limits, service.listener)
         self.stalls = Stalls(self.callers, limits)
+        self.sequences = Sequences(service)
         keepalive = keepalive_options(limits.max_outage_seconds, isinstance(listen, Address))
         # Every stream, transfer, and running or waiting call holds a thread. The rest refuse calls.
         workers = (
@@ -88,7 +84,12 @@ class Door:
         )
         self._grpc = grpc.server(
             Workers(workers),
-            [Handlers(service, self.callers).generic_handler()],
+            [
+                Handlers(service, self.callers).generic_handler(),
+                inference.InferenceHandlers(
+                    service, self.callers, self.sequences
+                ).generic_handler(),
+            ],
             [] if token is None else [security.TokenCheck(token, service.listener)],
             list((_OPTIONS | keepalive).items()),
             maximum_concurrent_rpcs=8 * workers,  # only a backstop: it refuses health checks too
@@ -98,14 +99,17 @@ class Door:
 
     def _add_standard_services(self) -> Any:
         checks = health.HealthServicer(experimental_thread_pool=Workers(4))
-        checks.Check = _in_own_pool(checks.Check, 16)
-        for service in ("", SERVICE):
-            checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+        checks.Check = in_own_pool(checks.Check, 16)
+        for service in _CHECKED:
+            checks.set(service, health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._grpc)
+        pool = DescriptorPool()
+        for module in (messages, inference_pb2, health_pb2, reflection_pb2):
+            pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
         mirror = reflection.ReflectionServicer(
-            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+            [SERVICE, inference.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], pool
         )
-        mirror.ServerReflectionInfo = _in_own_pool(mirror.ServerReflectionInfo, 8)
+        mirror.ServerReflectionInfo = in_own_pool(mirror.ServerReflectionInfo, 8)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(mirror, self._grpc)
         return checks
 
@@ -124,6 +128,10 @@ class Door:
 
     def open(self) -> None:
         self._grpc.start()
+
+    def declare_ready(self) -> None:
+        for service in _CHECKED:
+            self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
 
     def close(self) -> None:
         """Refuses new work, lets running calls finish within the grace period, and ends streams."""

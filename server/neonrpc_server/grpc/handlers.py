@@ -1,6 +1,5 @@
 """The RPCs. They take and give raw bytes, so that a malformed message gets a clear status."""
 
-import logging
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, replace
@@ -9,73 +8,62 @@ from typing import Any
 
 import grpc
 
-from neonrpc._contract.errors import InvalidArgument, ModelMissing, ReplyTooLarge
+from neonrpc._contract.errors import InvalidArgument
 from neonrpc._contract.requests import Feed, Open, ReadState, Reset
 from neonrpc._contract.results import Refusal, Result
 from neonrpc._wire import chunks
-from neonrpc._wire.methods import CALLS, INLINE_BYTES, MAX_MESSAGE_BYTES, SERVICE, messages
+from neonrpc._wire.methods import CALLS, MAX_MESSAGE_BYTES, SERVICE, messages
 from neonrpc._wire.patterns import Patterns
 from neonrpc._wire.reader import Reader
-from neonrpc._wire.schema import REPLY, RESULT, STREAM, TRANSFER, UNLOAD, Message
-from neonrpc._wire.status import REASON_KEY, to_status
+from neonrpc._wire.schema import (
+    DESCRIBE,
+    DESCRIPTION,
+    REPLY,
+    RESULT,
+    STREAM,
+    TRANSFER,
+    UNLOAD,
+    Message,
+)
+from neonrpc._wire.status import to_status
 from neonrpc._wire.writer import Writer
 
 from ..engine.engine import explain
 from ..engine.exchange import Arrival, Exchange, ServedStream, Service
-from ..engine.outcome import Outcome
 from .caller import Caller, Callers
+from .replies import BUFFERED_BYTES, account, account_lost, end_unary, fail, set_status
 
-_log = logging.getLogger("neonrpc")
 _MAX_UNARY_REPLY = MAX_MESSAGE_BYTES - 4096  # leaves room for the small fields
 _FEW_OBJECTS_BYTES = 64 << 10  # as any call has, outside the budget
 
 
-def _set_status(rpc: Any, status: Refusal) -> None:
-    rpc.set_trailing_metadata(((REASON_KEY, status.reason),))
-    rpc.set_code(grpc.StatusCode[status.code])
-    rpc.set_details(status.details)
-
-
-def _account(
-    caller: Caller, exchange: Exchange, sent: int, code: str = "OK", reason: str = ""
-) -> None:
-    received, caller.bytes_received = caller.bytes_received, 0
-    exchange.account(received, sent, code, reason)
-
-
-def _fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
-    status = to_status(explain(failure))
-    if caller.has_ended():
-        remaining = caller.rpc.time_remaining()
-        late = remaining is not None and remaining < 0.05
-        code = "DEADLINE_EXCEEDED" if late else "CANCELLED"
-        status = Refusal(code, "stalled" if caller.is_dropped else "", status.details)
-    # These two only redirect a call, which is counted when it comes back.
-    if not isinstance(failure, ModelMissing | ReplyTooLarge):
-        _account(caller, exchange, 0, status.code, status.reason)
-        kernel, model = exchange.outcome.kernel, exchange.outcome.model
-        extra = {"kernel": kernel, "model": model, "code": status.code, "details": status.details}
-        _log.debug("refused a call", extra=extra)
-    return status
-
-
 def _reply(caller: Caller, exchange: Exchange | None, result: Result) -> Iterator[bytes]:
+    """With the exchange, it enters the call in the books: a large reply once it has left."""
     writer = Writer()
     header = writer.write_result(REPLY, result)
-    if exchange and not result.missing:
-        _account(caller, exchange, len(header) + sum([array.nbytes for array in writer.deferred]))
-    caller.expect_progress()
-    yield header
-    for chunk in chunks.split(writer.deferred):
+    size = len(header) + sum([array.nbytes for array in writer.deferred])
+    if exchange and size <= BUFFERED_BYTES and not caller.ended:
+        account(caller, exchange, size)
+        exchange = None
+    try:
         caller.expect_progress()
-        yield chunk
+        yield header
+        for chunk in chunks.split(writer.deferred):
+            caller.expect_progress()
+            yield chunk
+    except GeneratorExit:  # gRPC drops the generator of a call that has ended
+        if exchange:
+            account_lost(caller, exchange)
+        raise
+    if exchange:
+        account(caller, exchange, size)
 
 
 class Handlers:
     def __init__(self, service: Service, callers: Callers) -> None:
         self._service, self._callers, self._limits = service, callers, service.engine.limits
         self._patterns = Patterns(True, self._limits.check_tensor)
-        self._info = messages.InfoReply(**asdict(service.engine.info())).SerializeToString()
+        self._about = asdict(service.engine.info())
 
     def generic_handler(self) -> grpc.GenericRpcHandler:
         # Unary RPCs are read as streams, which looks the same on the wire. That way the handler
@@ -85,7 +73,8 @@ class Handlers:
             CALLS[part.name][0]: unary(partial(self._unary, part.message))
             for part in TRANSFER.members.values()
         }
-        methods["Info"] = unary(lambda requests, rpc: self._info)
+        methods["Info"] = unary(self._info)
+        methods["Describe"] = unary(self._describe)
         methods["Unload"] = unary(self._unload)
         methods["Transfer"] = grpc.stream_stream_rpc_method_handler(self._transfer)
         methods["Stream"] = grpc.stream_stream_rpc_method_handler(self._stream)
@@ -112,22 +101,36 @@ class Handlers:
             return self._read(caller, message, data)
 
     def _unary(self, message: Message, requests: Iterator[bytes], rpc: Any) -> bytes:
-        caller, reply = Caller(requests, rpc, self._callers), b""
+        caller = Caller(requests, rpc, self._callers)
         exchange = Exchange(self._service, caller)
         try:
             result = exchange.serve(self._read_first(caller, exchange, message))
             reply = Writer(math.inf).write_result(RESULT, result)
-            if not result.missing:
-                _account(caller, exchange, len(reply))
         except Exception as failure:
-            _set_status(rpc, _fail(caller, exchange, failure))
-        finally:
-            # A large reply stays on the budget until the client has taken it.
-            if len(reply) > INLINE_BYTES and rpc.add_callback(exchange.release):
-                caller.expect_progress(self._callers.stall_seconds * len(reply) / INLINE_BYTES)
-            else:
-                exchange.release()
+            exchange.release()
+            set_status(rpc, fail(caller, exchange, failure))
+            return b""
+        if result.missing:
+            exchange.release()
+        else:
+            end_unary(caller, exchange, len(reply))
         return reply
+
+    def _info(self, requests: Iterator[bytes], rpc: Any) -> Any:
+        catalogue = self._service.catalogue
+        catalogue.wait(lambda: not rpc.is_active())  # so that the list is whole
+        return messages.InfoReply(**self._about | {"models": catalogue.names()}).SerializeToString()
+
+    def _describe(self, requests: Iterator[bytes], rpc: Any) -> bytes:
+        caller = Caller(requests, rpc, self._callers)
+        try:
+            with caller.first_message() as data:
+                request = Reader(defers=False).read(DESCRIBE, data)
+            version = self._service.catalogue.find(request.model_name, caller.has_ended)
+            return Writer().write(DESCRIPTION, version.description)
+        except Exception as failure:
+            set_status(rpc, to_status(explain(failure)))
+            return b""
 
     def _unload(self, requests: Iterator[bytes], rpc: Any) -> bytes:
         caller = Caller(requests, rpc, self._callers)
@@ -136,7 +139,7 @@ class Handlers:
                 request = Reader(defers=False).read(UNLOAD, data)
             self._service.budget.unload(request.model_id, request.holder or caller.connection())
         except Exception as failure:
-            _set_status(rpc, to_status(explain(failure)))
+            set_status(rpc, to_status(explain(failure)))
         return b""
 
     def _transfer(self, requests: Iterator[bytes], rpc: Any) -> Iterator[bytes]:
@@ -146,9 +149,10 @@ class Handlers:
             arrival = self._read_first(caller, exchange, TRANSFER)
             if type(arrival.header) not in TRANSFER.members:
                 raise InvalidArgument("a transfer must begin with a call")
-            yield from _reply(caller, exchange, exchange.serve(arrival))
+            result = exchange.serve(arrival)
+            yield from _reply(caller, None if result.missing else exchange, result)
         except Exception as failure:
-            _set_status(rpc, _fail(caller, exchange, failure))
+            set_status(rpc, fail(caller, exchange, failure))
         finally:
             exchange.release()
 
@@ -159,7 +163,7 @@ class Handlers:
             arrival = self._read_first(caller, opening, STREAM)
             if not isinstance(arrival.header, Open):
                 raise InvalidArgument("a stream must begin with open")
-            stream = ServedStream(self._service.budget)
+            stream = ServedStream(self._service)
             result = opening.serve(arrival, stream)
             opening.release()
             del arrival
@@ -167,7 +171,7 @@ class Handlers:
             if not result.missing:
                 yield from self._steps(caller, stream)
         except Exception as failure:
-            _set_status(rpc, _fail(caller, opening, failure))
+            set_status(rpc, fail(caller, opening, failure))
         finally:
             opening.release()
             if stream:
@@ -181,18 +185,19 @@ class Handlers:
             caller.is_idle_stream = False
             if frames[0] is None:
                 if caller.is_dropped:
-                    listener.record(Outcome("stream", stream.name, "ABORTED", "idle"))
+                    stream.report_idle()
                 return
             # Handed over, so that an idle stream holds nothing of its last request.
             refused = yield from self._step(caller, stream, frames.pop() or b"", refused)
             listener.settle()
-        _set_status(caller.rpc, Refusal("ABORTED", "", "the server is stopping"))
+        set_status(caller.rpc, Refusal("ABORTED", "", "the server is stopping"))
 
     def _step(
         self, caller: Caller, stream: ServedStream, frame: bytes, after_refusal: bool
     ) -> Generator[bytes, None, bool]:
         """Answers one request on an open stream, and tells whether it was refused."""
-        exchange = Exchange(self._service, caller, "stream", stream.name)
+        exchange = Exchange(self._service, caller)
+        exchange.join(stream)
         try:
             arrival = self._read(caller, STREAM, frame)
             if isinstance(arrival.header, memoryview) and after_refusal:
@@ -203,7 +208,7 @@ class Handlers:
             yield from _reply(caller, exchange if type(arrival.header) is Feed else None, result)
             return False
         except Exception as failure:
-            status = _fail(caller, exchange, failure)
+            status = fail(caller, exchange, failure)
         finally:
             exchange.release()
         caller.expect_progress()

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -50,6 +51,13 @@ class Workers(ThreadPoolExecutor):
                     inbox.put(self._backlog.popleft())
                 else:
                     self._idle.append(inbox)
+
+
+def in_own_pool(method: Callable[..., Any], threads: int) -> Callable[..., Any]:
+    """So that it is answered however busy the other methods are."""
+    wrapper: Any = partial(method)
+    wrapper.experimental_thread_pool = Workers(threads)
+    return wrapper  # type: ignore[no-any-return]
 
 
 def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:

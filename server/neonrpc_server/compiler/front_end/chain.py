@@ -111,7 +111,7 @@ class Chain:
         self.recurrent = [layer for layer in self.layers if isinstance(layer, Recurrent)]
         self.graphs = [layer for layer in self.layers if isinstance(layer, GraphLayer)]
         self.has_time, self.takes_jpeg = layers.leads_with_time(parts), layers.takes_jpeg(parts)
-        self._takes_samples = layers.takes_samples(parts)
+        self.takes_samples = layers.takes_samples(parts)
         self.pixel_order = parts[0].order if isinstance(parts[0], wire_pictures.Decode) else ""
         self.front = range(self._front_length())
         self.rest = range(len(self.front), len(parts))
@@ -202,7 +202,7 @@ class Chain:
         if stage.start:
             flow.is_computed = not all(self._moves[: stage.start])
             flow.more_inputs, flow.box_mapping = (), [*inputs, ABSENT][1]
-        elif self._takes_samples:
+        elif self.takes_samples:
             x = sound.as_float_samples(builder, x)
         elif x.dtype == INT16:
             raise InvalidArgument("x is int16, which only a layer that takes samples of sound does")

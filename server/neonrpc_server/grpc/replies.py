@@ -1,0 +1,76 @@
+"""How a call ends: its status, and its entry in the books."""
+
+import logging
+from typing import Any
+
+import grpc
+
+from neonrpc._contract.errors import ModelMissing, OutlineChanged, ReplyTooLarge
+from neonrpc._contract.results import Refusal
+from neonrpc._wire.methods import INLINE_BYTES
+from neonrpc._wire.status import REASON_KEY, to_status
+
+from ..engine.engine import explain
+from ..engine.exchange import Exchange
+from .caller import Caller
+
+_log = logging.getLogger("neonrpc")
+# A reply this small is in the network's buffers at once, where nobody can tell if it arrives.
+BUFFERED_BYTES = 64 << 10
+_REDIRECTS = (ModelMissing, OutlineChanged, ReplyTooLarge)  # the call counts when it comes back
+
+
+def set_status(rpc: Any, status: Refusal) -> None:
+    rpc.set_trailing_metadata(((REASON_KEY, status.reason),))
+    rpc.set_code(grpc.StatusCode[status.code])
+    rpc.set_details(status.details)
+
+
+def account(
+    caller: Caller, exchange: Exchange, sent: int, code: str = "OK", reason: str = ""
+) -> None:
+    received, caller.bytes_received = caller.bytes_received, 0
+    exchange.account(received, sent, code, reason)
+
+
+def account_lost(caller: Caller, exchange: Exchange) -> None:
+    """For a result whose caller went before it had all left."""
+    account(caller, exchange, 0, *_how_it_ended(caller))
+
+
+def _how_it_ended(caller: Caller) -> tuple[str, str]:
+    remaining = caller.rpc.time_remaining()
+    is_late = remaining is not None and remaining < 0.05
+    return "DEADLINE_EXCEEDED" if is_late else "CANCELLED", "stalled" if caller.is_dropped else ""
+
+
+def fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
+    status = to_status(explain(failure))
+    if caller.has_ended():
+        status = Refusal(*_how_it_ended(caller), status.details)
+    if not isinstance(failure, _REDIRECTS):
+        account(caller, exchange, 0, status.code, status.reason)
+        kernel, model = exchange.outcome.kernel, exchange.outcome.model
+        extra = {"kernel": kernel, "model": model, "code": status.code, "details": status.details}
+        _log.debug("refused a call", extra=extra)
+    return status
+
+
+def end_unary(caller: Caller, exchange: Exchange, size: int) -> None:
+    """A large reply stays on the budget, and out of the books, until it has left."""
+
+    def when_sent() -> None:
+        if caller.is_dropped or caller.rpc.time_remaining() == 0:
+            account_lost(caller, exchange)
+        else:
+            account(caller, exchange, size)
+        exchange.release()
+
+    if size > BUFFERED_BYTES and caller.rpc.add_callback(when_sent):
+        caller.expect_progress(pieces=max(size / INLINE_BYTES, 1))
+        return
+    if caller.ended or size > BUFFERED_BYTES:
+        account_lost(caller, exchange)
+    else:
+        account(caller, exchange, size)
+    exchange.release()
