@@ -23,7 +23,8 @@ LABEL org.opencontainers.image.title=neonrpc org.opencontainers.image.licenses=A
 ENV PATH=/usr/bin LANG=C.UTF-8 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=1
 USER 65532:65532
 EXPOSE 50051 9464
-HEALTHCHECK --interval=30s --timeout=10s --start-period=30s \
+# The start period is for loading models, and the first success ends it.
+HEALTHCHECK --interval=30s --timeout=10s --start-period=10m \
   CMD ["/usr/bin/python3", "-m", "neonrpc_server.container", "health"]
 ENTRYPOINT ["/usr/bin/python3", "-m", "neonrpc_server.container"]
 CMD ["serve"]

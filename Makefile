@@ -83,7 +83,7 @@ lint: ## Run ruff, mypy, import-linter and clang-format, and check the generated
 proto: ## Regenerate the protobuf module
 	@scripts/generate_proto.sh
 
-deploy: ## Build the image and start it on HOST=pi@board; see docs/deployment.md
+deploy: ## Build the image and start it on HOST=pi@board, serving MODELS=folder; see docs/deployment.md
 	@deploy/deploy.sh
 
 clean: ## Remove build/

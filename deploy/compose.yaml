@@ -1,4 +1,4 @@
-# On the board: docker compose up --detach
+# On the board: MODELS=$HOME/models docker compose up --detach
 # This serves the board's loopback, for ssh://. compose.tls.yaml opens it to the LAN.
 name: neonrpc
 services:
@@ -10,6 +10,15 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
+    # For models that only you may read, set MODELS_OWNER=$(id -u):$(id -g).
+    user: ${MODELS_OWNER:-65532:65532}
+    volumes:
+      # The short form would take MODELS=models for the name of a volume.
+      - type: bind
+        source: ${MODELS:-./models}
+        target: /models
+        read_only: true
+        bind: {create_host_path: true}
     logging:
       options:
         max-size: 5m

@@ -45,14 +45,17 @@ spec:
               command: [/usr/bin/python3, -m, neonrpc_server.container, health]
             periodSeconds: 5
             timeoutSeconds: 10
-            failureThreshold: 24
+            failureThreshold: 120  # ten minutes, for the models to load
           readinessProbe: {exec: *health, periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 1}
           livenessProbe: {exec: *health, periodSeconds: 60, timeoutSeconds: 10}
           volumeMounts:
             - {name: certs, mountPath: /certs, readOnly: true}
+            - {name: models, mountPath: /models, readOnly: true}
       volumes:
         - name: certs
           secret: {secretName: neonrpc-certs, defaultMode: 288}  # 0440
+        - name: models
+          hostPath: {path: /etc/neonrpc/models, type: DirectoryOrCreate}
 ---
 # Headless: the name resolves to every ready server, and the client takes them in turn.
 apiVersion: v1

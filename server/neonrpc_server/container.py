@@ -9,12 +9,16 @@ from neonrpc._wire.address import DEFAULT_LISTEN, read_listen
 
 from . import health
 
-# The image has no such folder, so it exists only when somebody mounts one.
-_CERTS = "/certs"
+# The image has no such folders, so each exists only when somebody mounts it.
+_CERTS, _MODELS = "/certs", "/models"
 
 
 def _setting(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _set_default(name: str, value: str) -> None:
+    os.environ[name] = _setting(name) or value
 
 
 def _complaint() -> str | None:
@@ -24,13 +28,15 @@ def _complaint() -> str | None:
         is_serving = health.is_serving(listen, _setting("NEONRPC_TLS_DIR"))
     except (Error, OSError) as error:
         return f"not healthy: {error}"
-    return None if is_serving else "not healthy: the server is stopping"
+    return None if is_serving else "not healthy: the server is loading its models, or stopping"
 
 
 def main(arguments: list[str]) -> int | str | None:
     if os.path.exists(_CERTS):
-        for name, value in (("NEONRPC_TLS_DIR", _CERTS), ("NEONRPC_LISTEN", "0.0.0.0:50051")):
-            os.environ[name] = _setting(name) or value
+        _set_default("NEONRPC_TLS_DIR", _CERTS)
+        _set_default("NEONRPC_LISTEN", "0.0.0.0:50051")
+    if os.path.exists(_MODELS):
+        _set_default("NEONRPC_MODELS", _MODELS)
     if arguments == ["health"]:
         return _complaint()
     has_command = arguments and not arguments[0].startswith("-")

@@ -19,6 +19,7 @@ IN_SYSTEMD_245 = {
     *("DynamicUser", "SupplementaryGroups", "CapabilityBoundingSet", "PrivateDevices"),
     *("ProtectHome", "ProtectControlGroups", "ProtectKernelModules", "ProtectKernelTunables"),
     *("RestrictAddressFamilies", "RestrictNamespaces", "SystemCallArchitectures"),
+    *("ConfigurationDirectory", "ReadOnlyPaths"),
 }
 
 
@@ -33,13 +34,25 @@ def output_of(*command, **options):
 )
 def test_compose(files, tmp_path):
     flags = [f"--file={DEPLOY / name}" for name in files]
-    config = output_of(
-        "docker-compose", *flags, "config", env=os.environ | {"CERTS": str(tmp_path)}
-    )
+    folders = {"CERTS": str(tmp_path), "MODELS": str(tmp_path)}
+    config = output_of("docker-compose", *flags, "config", env=os.environ | folders)
     for service in yaml.safe_load(config)["services"].values():
         assert service["restart"] == "unless-stopped"
         for volume in service.get("volumes", ()):
             assert volume["type"] == "volume" or Path(volume["source"]).exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "folder"),
+    [("", DEPLOY / "models"), ("mine", DEPLOY / "mine"), ("~/my: models", "/home/pi/my: models")],
+)
+def test_compose_mounts_the_models_beside_the_certificates(given, folder):
+    flags = [f"--file={DEPLOY / name}" for name in ("compose.yaml", "compose.tls.yaml")]
+    variables = {"HOME": "/home/pi", "CERTS": "/keys", "MODELS": given}
+    config = output_of("docker-compose", *flags, "config", env=os.environ | variables)
+    volumes = yaml.safe_load(config)["services"]["neonrpc"]["volumes"]
+    mounts = {v["target"]: (v["type"], v["source"], v["read_only"]) for v in volumes}
+    assert mounts == {"/models": ("bind", str(folder), True), "/certs": ("bind", "/keys", True)}
 
 
 def test_kubernetes():
@@ -55,6 +68,18 @@ def test_kubernetes():
         assert str(command).replace("'", '"') in (ROOT / "Dockerfile").read_text()
 
 
+def test_kubernetes_mounts_the_models_and_waits_for_them_as_docker_does():
+    daemons, _ = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    pod = daemons["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    [mount] = [mount for mount in container["volumeMounts"] if mount["mountPath"] == "/models"]
+    [volume] = [volume for volume in pod["volumes"] if volume["name"] == mount["name"]]
+    assert (mount["readOnly"], volume["hostPath"]["type"]) == (True, "DirectoryOrCreate")
+    probe = container["startupProbe"]
+    minutes = probe["periodSeconds"] * probe["failureThreshold"] // 60
+    assert f"--start-period={minutes}m" in (ROOT / "Dockerfile").read_text()
+
+
 @pytest.mark.parametrize("tls", [False, True])
 def test_systemd(tls, tmp_path):
     # The validator insists that the program exists.
@@ -66,6 +91,12 @@ def test_systemd(tls, tmp_path):
     assert "%" not in unit  # specifiers come with releases too
     (tmp_path / "neonrpc.service").write_text(unit)
     assert output_of("systemd-analyze", "verify", tmp_path / "neonrpc.service") == ""
+
+
+def test_systemd_makes_the_folder_that_the_server_reads():
+    lines = (DEPLOY / "neonrpc.service").read_text().splitlines()
+    [made] = [line.split("=")[1] for line in lines if line.startswith("ConfigurationDirectory=")]
+    assert {f"Environment=NEONRPC_MODELS=/etc/{made}", f"ReadOnlyPaths=/etc/{made}"} <= set(lines)
 
 
 def test_the_dashboard_is_what_its_script_generates():

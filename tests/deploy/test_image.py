@@ -91,6 +91,18 @@ def image(tmp_path_factory):
     shutil.rmtree(storage)
 
 
+@pytest.fixture
+def models(image):
+    """A folder at /models, which the image's user can read but not write."""
+    folder = image.root / "models"
+    folder.mkdir()
+    folder.chmod(0o755)
+    neonrpc.Dense([[1.0, 2.0], [2.0, 4.0]]).save(folder / "dense.neonrpc")
+    (folder / "dense.neonrpc").chmod(0o644)
+    yield folder
+    shutil.rmtree(folder)
+
+
 def test_it_is_small_and_holds_no_program_but_python(image):
     size = sum(path.stat().st_size for path in image.files)
     print(f"unpacked: {size / 1e6:.0f} MB")
@@ -102,12 +114,13 @@ def test_it_is_small_and_holds_no_program_but_python(image):
     assert image.config["User"] == "65532:65532"
 
 
-def test_it_answers_on_neon_is_healthy_and_stops_cleanly(image, random):
+def test_it_answers_on_neon_is_healthy_and_stops_cleanly(image, models, random):
     env = {"NEONRPC_LISTEN": f"127.0.0.1:{free_port()}"}
     with Server(command=image.start, env=env, startup=120) as server:
         with server.connect(timeout=120) as device:
             assert (device.info().backend, device.info().machine) == ("neon", "aarch64")
             assert demo.report(device, random.bytes(120, 160, 3))
+            assert device.model("dense")([[1.0, 3.0]]).tolist() == [[7, 14]]
         assert server.metric("build_info", backend="neon") == 1
         assert image.health(env).returncode == 0
         server.process.terminate()
