@@ -128,7 +128,7 @@ class TileSums {
   template <class Visit>
   NEONRPC_INLINE void each(Visit visit) {
     NEONRPC_UNROLL
-for (size_t i = 0; i < kRows * kWidth; ++i) {
+    for (size_t i = 0; i < kRows * kWidth; ++i) {
       visit(sums_[i / kWidth][i % kWidth], i);
     }
   }

@@ -1,5 +1,5 @@
-// The types of a tensor's elements. A bool is a byte, of which all but 0 are true. int16 is only for
-// samples of sound, which are cast to float32 at once.
+// The types of a tensor's elements. A bool is a byte, of which all but 0 are true. int16 is only
+// for samples of sound, which are cast to float32 at once.
 #pragma once
 
 #include <cstddef>

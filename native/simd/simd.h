@@ -202,7 +202,7 @@ class Rectifier {
   NEONRPC_INLINE void operator()(Vector<Real> (&sums)[kRows][kColumns]) const {
     const auto each = [&](auto change) __attribute__((always_inline)) {
       NEONRPC_UNROLL
-for (size_t i = 0; i < kRows * kColumns; ++i) {
+      for (size_t i = 0; i < kRows * kColumns; ++i) {
         sums[i / kColumns][i % kColumns] = change(sums[i / kColumns][i % kColumns]);
       }
     };

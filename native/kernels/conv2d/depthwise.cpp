@@ -48,7 +48,7 @@ template <size_t kTaps, size_t kStride, size_t kPixels, bool kFew, class Real>
       for (size_t tap = 0; tap < kTaps; ++tap, weights += channels) taps[tap] = load(weights);
       const Real* x = corner + row * row_step + channel;
       NEONRPC_UNROLL
-for (size_t column = 0; column < kColumns; ++column) {
+      for (size_t column = 0; column < kColumns; ++column) {
         const bool may_be_outside = column < kTaps - 1 || column > kColumns - kTaps;
         if (may_be_outside && !(inside >> column & 1)) continue;
         const Vector<Real> value = load(x);

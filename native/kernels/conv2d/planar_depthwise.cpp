@@ -27,7 +27,7 @@ template <size_t kTaps, size_t kStride>
                                  Prefetcher reads, Prefetcher writes) {
   F32 taps[kTaps * kTaps];
   NEONRPC_UNROLL
-for (size_t i = 0; i < kTaps * kTaps; ++i) {
+  for (size_t i = 0; i < kTaps * kTaps; ++i) {
     taps[i] = splat(*channel.weights[i]);
   }
   const size_t step = strip.row(), odd = kStride == 1 ? 0 : strip.column_of(1);

@@ -136,10 +136,14 @@ template <class Lane, class AnyRadix>
   }
 }
 
+// An even radix goes last. Then a real signal's middle bin meets no rounded factor, and stays real.
 inline size_t next_radix(size_t points) {
-  if (points % 4 == 0) return 4;
-  size_t factor = 2;
-  while (points % factor > 0) ++factor;
+  if (points % 8 == 0 || points == 4) return 4;
+  size_t odd = points;
+  while (odd % 2 == 0) odd /= 2;
+  if (odd == 1) return 2;
+  size_t factor = 3;
+  while (odd % factor > 0) factor += 2;
   return factor;
 }
 
