@@ -39,6 +39,7 @@ test-install: ## Install from a wheel, an sdist and git, and the thin client
 	@$(call pytest,test) tests/install
 
 test-arm64: ## Cross-build the wheel and test it under QEMU
+	@scripts/require.sh grpcurl:grpcurl
 	@scripts/arm64_setup.sh release
 	@scripts/arm64_kernel_tests.sh
 	@$(call pytest,test) tests/arm64
@@ -56,7 +57,7 @@ test-deploy: ## Test the image, deploy/, the live page and load balancing
 sanitize: ## Run the kernels under ASan and UBSan, here and on NEON, and the pool under TSan
 	@scripts/sanitize.sh
 
-fuzz: ## Fuzz the request decoder and the expression parser for DURATION seconds
+fuzz: ## Fuzz the readers of requests, saved models and expressions for DURATION seconds
 	@scripts/fuzz.sh $(or $(DURATION),60)
 
 soak: ## Overload a server and break its clients for DURATION seconds
@@ -68,7 +69,7 @@ accuracy: ## Sweep every float32 through each function
 bench: ## Race the kernels and the transport against their peers
 	@scripts/bench_models.sh
 	@scripts/environment.sh peers --project
-	@$(one_thread) for part in kernels precision compiling transport; do \
+	@$(one_thread) for part in kernels precision compiling transport serving; do \
 	  build/env/peers/bin/python benchmarks/$$part.py $(ARGS) || status=1; done; exit $${status:-0}
 
 bench-arm64: ## Count and model the NEON build's instructions beside its peers'

@@ -3,9 +3,11 @@
 Prints its port, and serves loopback until its standard input closes.
 """
 
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -47,6 +49,17 @@ def resize(request: bytes, context: Any) -> bytes:
     return bytes(
         _resizer().run(None, {"x": np.frombuffer(request, np.uint8).reshape(1, *FRAME)})[0]
     )
+
+
+@contextmanager
+def running() -> Iterator[Any]:
+    """A channel to it, in a process of its own."""
+    command = [sys.executable, __file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        address = f"127.0.0.1:{int(process.stdout.readline())}"
+        with grpc.insecure_channel(address, [*OPTIONS, ("grpc.enable_http_proxy", 0)]) as channel:
+            yield channel
 
 
 def main() -> None:

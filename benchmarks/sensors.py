@@ -21,7 +21,7 @@ _PORTRAIT = "build/env/peers/lib/python*/site-packages/matplotlib/**/grace_hoppe
 _PLANES = neonrpc.Transpose((0, 3, 1, 2))
 
 
-def _photograph() -> bytes:
+def photograph() -> bytes:
     """720p, with two people in it."""
     portrait = simplejpeg.decode_jpeg(next(models.HERE.parent.glob(_PORTRAIT)).read_bytes())
     half = neonrpc.local(1).interpolate(portrait, (750, 640), layout="HWC")[:720]
@@ -55,15 +55,18 @@ def _yolox_by_opencv(path: Path, file: bytes, cv2: Any) -> Run:
     return run
 
 
-def jpeg_to_boxes(path: Path) -> Workload:
-    file = _photograph()
-    chain = neonrpc.Sequential(
+def detector(path: Path) -> neonrpc.Layer:
+    return neonrpc.Sequential(
         neonrpc.Decode("jpeg", order="BGR"),
         neonrpc.Letterbox(416, centred=False),
         _PLANES,
         neonrpc.Graph.from_onnx(path),
         neonrpc.Detections("yolox"),
     )
+
+
+def jpeg_to_boxes(path: Path) -> Workload:
+    file, chain = photograph(), detector(path)
 
     def check(library: str, boxes: Array) -> None:
         people, ties = (boxes[boxes[:, 5] == kind, :4] for kind in (0, 27))

@@ -17,7 +17,8 @@ class ServerProcess:
         command = [sys.executable, "-m", "neonrpc", "serve", *any_ports, *flags]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
         assert self.process.stderr
-        started = json.loads(self.process.stderr.readline())
+        entries = map(json.loads, self.process.stderr)
+        started = next(entry for entry in entries if entry["message"] == "serving")
         self.address: str = started["address"]
         self.metrics_address: str = started["metrics"]
 

@@ -3,7 +3,6 @@
 import argparse
 import queue
 import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import grpc
 import numpy as np
 
 import models
@@ -144,20 +142,14 @@ def main() -> int:
     if options.only or options.suite or options.shift:
         return 0
     footprint(targets)
-    command = [sys.executable, str(Path(plain_server.__file__))]
     with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as plain,
+        plain_server.running() as channel,
         ServerProcess() as server,
         neonrpc.connect(server.address) as device,
     ):
-        assert plain.stdout
-        with grpc.insecure_channel(
-            f"127.0.0.1:{int(plain.stdout.readline())}",
-            [*plain_server.OPTIONS, ("grpc.enable_http_proxy", 0)],
-        ) as channel:
-            loading(device, options.models, targets)
-            against_echo(device, channel, targets)
-            against_onnxruntime(device, channel, targets)
+        loading(device, options.models, targets)
+        against_echo(device, channel, targets)
+        against_onnxruntime(device, channel, targets)
         over_a_slow_link(server.address, targets)
     return int(targets.missed > 0)
 

@@ -7,10 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tritonclient import grpc as triton
 
 import neonrpc
-from arrays import assert_close, assert_same_bits
+from arrays import Random, assert_close, assert_same_bits
 from graphs import layer
+from grpcurl import documented_floats, documented_reply
+from inference import infer
+from layer_kinds import every_kind
 from neonrpc._cli import demo, main
 from neonrpc._contract.functions import ARITY
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
@@ -20,6 +24,7 @@ from servers import Server
 from speech import vowels
 
 ROOT = Path(__file__).parents[2]
+KINDS = every_kind(Random(0))
 
 
 @pytest.fixture(scope="module", params=["cortex-a76", "cortex-a72", "cortex-a53"])
@@ -28,8 +33,12 @@ def core(request):
 
 
 @pytest.fixture(scope="module")
-def emulated(core):
-    command = [ROOT / "scripts/arm64_python.sh", "-m", "neonrpc", "serve"]
+def emulated(core, tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    for name in ("chain", "decode_jpeg"):
+        KINDS[name][0].save(models / f"{name}.neonrpc")
+    neonrpc.Softmax().save(models / "softmax.neonrpc")
+    command = [ROOT / "scripts/arm64_python.sh", "-m", "neonrpc", "serve", "--models", models]
     with Server(command=command, env={"QEMU_CPU": core}, startup=120) as server:
         yield server
 
@@ -62,6 +71,20 @@ def test_elementwise_bits_are_the_hosts(board, name, random):
 
 def test_every_family_answers(board, random):
     assert demo.report(board, random.bytes(300, 400, 3))
+
+
+def test_stock_clients_call_the_folders_models(emulated, board):
+    (chain, x), (decode, file), local = KINDS["chain"], KINDS["decode_jpeg"], neonrpc.local()
+    whole, _ = local.load(chain)(x)
+    assert_close(board.model("chain")(x)[0], whole, 1e-6)
+    with triton.InferenceServerClient(emulated.address) as client:
+        assert client.is_server_ready()
+        infer(client, "chain", {"x": x[:2]}, sequence_id=1, sequence_start=True)
+        rest = infer(client, "chain", {"x": x[2:]}, sequence_id=1, sequence_end=True)
+        assert_close(rest["y"], whole[2:], 1e-6)
+        pixels = infer(client, "decode_jpeg", {"x": file})["y"]
+        np.testing.assert_allclose(pixels, local.load(decode)(file) * 1.0, atol=2)
+    assert documented_floats(documented_reply(1, emulated)["rawOutputContents"][0]) == [0.5, 0.5]
 
 
 def test_a_model_streams(board, random):

@@ -1,10 +1,14 @@
-"""Any bytes, as the header of a transfer, are either refused with a neonrpc error or run.
+"""Any bytes are either refused with a neonrpc error or run: as the header of a transfer, as a saved
+model's file, or as a ModelInferRequest. The first byte says which.
 
 A graph that loads is also run, on inputs that the bytes seed, so that indices are often wild.
 """
 
+import struct
 import sys
+import tempfile
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,12 +24,15 @@ with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     from neonrpc._contract.layers import Model
     from neonrpc._contract.operators import Exact
     from neonrpc._wire.reader import Reader
-    from neonrpc._wire.schema import TRANSFER
+    from neonrpc._wire.schema import DESCRIPTION, TRANSFER
+    from neonrpc._wire.writer import Writer
     from neonrpc_server.backend import native
     from neonrpc_server.engine.budget import Budget
     from neonrpc_server.engine.catalogue import Catalogue
     from neonrpc_server.engine.engine import Engine
     from neonrpc_server.engine.exchange import Arrival, Exchange, Service
+    from neonrpc_server.folder import Folder
+    from neonrpc_server.grpc.inference_messages import messages, read_inference
     from neonrpc_server.limits import Limits
 
 from arrays import Random
@@ -37,6 +44,9 @@ LIMITS = Limits(memory_budget_bytes=8 << 20, max_tensor_bytes=1 << 20)
 ENGINE = Engine(1, LIMITS)
 BUDGET = Budget(LIMITS, ENGINE.shared.arenas)
 SERVICE = Service(ENGINE, BUDGET, None, Catalogue(BUDGET))
+MODELS = tempfile.TemporaryDirectory()
+FOLDER, FILE = Folder(MODELS.name, SERVICE), Path(MODELS.name, "fuzzed.neonrpc")
+SAVED = Path(__file__).parents[1] / "service/saved_format_1"
 
 
 def filled(tensor):
@@ -74,16 +84,37 @@ def with_wild_operands(graph):
     return replace(graph, nodes=tuple(nodes))
 
 
+def try_transfer(data):
+    header = Reader(True, True, LIMITS.check_tensor).read(TRANSFER, data)
+    model = header.model if type(header) is requests.Load else None  # serving drops it
+    if type(header) in TRANSFER.members:
+        serve(header)
+    if model and type(model.layers[0]) is Graph:
+        serve(run_of(model, np.random.default_rng(zlib.crc32(data))))
+
+
+def try_file(data):
+    """As it is, and then with lengths and checksums that are right, or few would get further."""
+    split = 36 + int.from_bytes(data[12:16], "little")
+    message, weights = data[36:split], data[split:]
+    numbers = 1, len(message), len(weights), zlib.crc32(message), zlib.crc32(weights)
+    header = struct.pack("<8sIIQII", b"\x89neonrpc", *numbers)
+    for content in (data, header + struct.pack("<I", zlib.crc32(header)) + message + weights):
+        FILE.write_bytes(content)
+        with suppress(neonrpc.Error):
+            FOLDER._load("fuzzed", FILE)
+            description = SERVICE.catalogue.peek("fuzzed").description
+            Reader(False).read(DESCRIPTION, Writer().write(DESCRIPTION, description))
+        SERVICE.catalogue.remove("fuzzed")
+
+
+def try_inference(data):
+    read_inference(data, LIMITS)
+
+
 def try_one(data):
-    try:
-        header = Reader(True, True, LIMITS.check_tensor).read(TRANSFER, data)
-        model = header.model if type(header) is requests.Load else None  # serving drops it
-        if type(header) in TRANSFER.members:
-            serve(header)
-        if model and type(model.layers[0]) is Graph:
-            serve(run_of(model, np.random.default_rng(zlib.crc32(data))))
-    except (neonrpc.Error, native.Cancelled):
-        pass
+    with suppress(neonrpc.Error, native.Cancelled):
+        (try_transfer, try_file, try_inference)[sum(data[:1]) % 3](data[1:])
     assert SERVICE.budget.granted == 0
     assert SERVICE.budget.used <= LIMITS.memory_budget_bytes
 
@@ -97,6 +128,16 @@ for seed in range(40):
         graph = with_wild_operands(graph) if index % 2 else graph
         samples[f"typed-{index}"] = requests.Load(Model((graph,), lanes=random.pick(0, 0, 2)))
     for name, request in samples.items():
-        (corpus / f"{name}-{seed}").write_bytes(as_part(request).SerializeToString())
+        (corpus / f"{name}-{seed}").write_bytes(b"\0" + as_part(request).SerializeToString())
+for path in SAVED.glob("*.neonrpc"):
+    (corpus / path.name).write_bytes(b"\1" + path.read_bytes())
+for datatype, contents in (("INT8", {"int_contents": [1, 2]}), ("BYTES", None), ("FP32", None)):
+    inference = messages.ModelInferRequest(
+        inputs=[{"name": "x", "datatype": datatype, "shape": [2], "contents": contents}],
+        outputs=[{"name": "y"}],
+        parameters={"sequence_id": {"int64_param": 1}, "sequence_end": {"bool_param": True}},
+        raw_input_contents=[] if contents else [b"\4\0\0\0data"],
+    )
+    (corpus / datatype).write_bytes(b"\2" + inference.SerializeToString())
 atheris.Setup(sys.argv, try_one)
 atheris.Fuzz()

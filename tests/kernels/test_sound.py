@@ -15,6 +15,13 @@ def frames_of(x, size, hop):
     return sliding_window_view(np.pad(x, (size - hop, 0)), size)[::hop]
 
 
+@pytest.mark.parametrize("length", [6, 10, 12, 30, 100, 480])
+def test_a_real_signals_first_and_middle_bins_are_real(device, random, length):
+    x = random(3, length, 2) * np.float32([1, 0])
+    y = device.load(layer(lambda w, x: w.emit(Fourier(length), x), x.shape))(x)
+    assert not y[:, :: length // 2, 1].any()
+
+
 @pytest.mark.parametrize("length", [1, 2, 3, 6, 45, 64, 154, 320, 400, 480, 960, 4608])
 def test_the_fft_agrees_with_numpy_and_each_row_with_itself_alone(device, random, length):
     rules = [Fourier(length, real, inverse) for real in (False, True) for inverse in (False, True)]

@@ -13,6 +13,7 @@ import pytest
 import soundfile
 from PIL import Image
 
+from layer_kinds import square_detector
 from neonrpc import _cli
 from onnx_models import detector, low_pass, make_model, node, silero_path, square_finder, squares
 from pages import PAGES, ROOT, blocks
@@ -28,9 +29,14 @@ def certs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def localise(certs):
-    with Server("--threads", 2) as plain, Server("--tls-dir", certs) as secure:
-        yield lambda text: text.replace("ssh://pi@board", plain.address).replace(
+def localise(certs, tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    square_detector().save(models / "detector.neonrpc")
+    with (
+        Server("--threads", 2, "--models", models) as plain,
+        Server("--tls-dir", certs, "--models", models) as secure,
+    ):
+        yield lambda text: re.sub("ssh://pi@board|localhost:50051", plain.address, text).replace(
             "pi.local", secure.address
         )
 

@@ -17,6 +17,7 @@ from neonrpc._remote.replies import read_result
 from neonrpc._wire.schema import RESULT
 from neonrpc._wire.writer import Writer
 from neonrpc_server.backend import native
+from neonrpc_server.compiler.passes import halves
 from neonrpc_server.engine import engine, model, plan
 from servers import Server
 
@@ -56,6 +57,7 @@ def board(monkeypatch):
             monkeypatch.setattr(module, "cpu_features", features)
         return neonrpc.local(1)
 
+    monkeypatch.setattr(halves, "_is_half_product", lambda node, target: False)
     monkeypatch.setattr(model, "compile_graph", compile_graph)
     monkeypatch.setattr(model, "Plan", RoundingPlan)
     monkeypatch.setattr(target, "connect", lambda *_: neonrpc.local(1))

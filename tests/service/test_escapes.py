@@ -110,7 +110,7 @@ def test_compiling_is_refused_beyond_the_budget_and_leaves_nothing_reserved(monk
         wait_for(server.is_idle)
 
 
-def test_a_vast_integer_convolution_is_refused_while_it_is_written_out(monkeypatch):
+def test_a_vast_integer_convolution_is_refused(monkeypatch):
     def write(b, x):
         levels = b.expand(b.cast(x, np.dtype(np.uint8)), (1, 2**30, 16, 16))
         rule, zero = operators.Convolve((1, 1), (1, 1), (0,) * 4, 1), np.zeros((), np.uint8)
@@ -118,7 +118,7 @@ def test_a_vast_integer_convolution_is_refused_while_it_is_written_out(monkeypat
 
     monkeypatch.setenv("NEONRPC_MEMORY_BUDGET", "8MiB")
     with pytest.raises(neonrpc.LimitExceeded, match="budget"):
-        neonrpc.local().load(layer(write, (1, 1, 1, 1)))
+        neonrpc.local().load(layer(write, (1, 1, 1, 1)))(np.ones((1, 1, 1, 1)))
 
 
 def test_many_tiny_models_stay_within_the_budget():

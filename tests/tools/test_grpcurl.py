@@ -1,29 +1,30 @@
-"""An outside client that knows the service through reflection alone."""
+"""An outside client that knows the services through reflection alone."""
 
-import base64
-import json
 import subprocess
 
-import numpy as np
-
-from pages import ROOT, blocks
-
-
-def grpcurl(*arguments):
-    return subprocess.check_output(["grpcurl", "-plaintext", *arguments], text=True)
+import neonrpc
+from grpcurl import documented_floats, documented_reply
+from servers import Server
 
 
-def test_lists_the_services(server):
-    assert {"neonrpc.v1.NeonRpc", "grpc.health.v1.Health"} <= set(
-        grpcurl(server.address, "list").split()
-    )
+def test_it_lists_and_describes_the_services(server):
+    def grpcurl(verb):
+        return subprocess.check_output(["grpcurl", "-plaintext", server.address, verb], text=True)
+
+    services = {"neonrpc.v1.NeonRpc", "inference.GRPCInferenceService", "grpc.health.v1.Health"}
+    assert services <= set(grpcurl("list").split())
+    assert services <= set(grpcurl("describe").split())
 
 
 def test_the_docs_example_calls_a_kernel(server):
-    (command,) = blocks("docs/protocol.md", "sh")
-    reply = json.loads(
-        subprocess.check_output(command.replace("localhost:50051", server.address), shell=True)
-    )
-    assert reply["outputs"][0]["data"] in (ROOT / "docs/protocol.md").read_text()
-    assert np.frombuffer(base64.b64decode(reply["outputs"][0]["data"]), "<f4").tolist() == [1, 2, 3]
+    reply = documented_reply(0, server)
+    assert documented_floats(reply["outputs"][0]["data"]) == [1, 2, 3]
     assert 0 < reply["timing"]["compute"] <= reply["timing"]["server"]
+
+
+def test_the_docs_example_calls_a_named_model(tmp_path):
+    neonrpc.Softmax().save(tmp_path / "softmax.neonrpc")
+    with Server("--models", tmp_path) as server:
+        reply = documented_reply(1, server)
+    assert documented_floats(reply["rawOutputContents"][0]) == [0.5, 0.5]
+    assert reply["outputs"] == [{"name": "y", "datatype": "FP32", "shape": ["2"]}]

@@ -22,6 +22,7 @@ from . import inference, inference_pb2, security
 from .caller import Callers
 from .handlers import Handlers
 from .stalls import Stalls
+from .traffic import keep_queues_short
 from .workers import Workers, in_own_pool
 
 _GRACE_SECONDS = 8  # within the 10 that Docker allows
@@ -124,7 +125,10 @@ class Door:
             raise Error(
                 f"cannot listen on {listen} (--listen): {getattr(error, 'strerror', error)}"
             ) from None
-        return listen if isinstance(listen, str) else str(listen._replace(port=port))
+        if isinstance(listen, str):
+            return listen
+        keep_queues_short(port)
+        return str(listen._replace(port=port))
 
     def open(self) -> None:
         self._grpc.start()

@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from urllib.parse import unquote
 
 # From struct tcp_info: tcpi_unacked, tcpi_bytes_acked and tcpi_bytes_received.
 _TCP_INFO = struct.Struct("24xI92xQQ")
+_UNSENT_BYTES = 64 << 10
 Peer = tuple[str, int]
 
 
@@ -33,15 +35,31 @@ def peer_named(name: str) -> Peer | None:
 def read_traffic() -> dict[Peer, Traffic]:
     """It is empty on a system that does not count."""
     found = {}
-    descriptors = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
-    for descriptor in descriptors:
+    for each in _own_sockets():
         with suppress(OSError, struct.error):  # it may have closed, or not be TCP
-            if not os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
-                continue
-            with socket.fromfd(int(descriptor), socket.AF_INET6, socket.SOCK_STREAM) as copy:
-                info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-                unacknowledged, sent, received = _TCP_INFO.unpack(info)
-                if received:
-                    traffic = Traffic(sent + received, not unacknowledged)
-                    found[_peer(*copy.getpeername()[:2])] = traffic
+            info = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            unacknowledged, sent, received = _TCP_INFO.unpack(info)
+            if received:
+                traffic = Traffic(sent + received, not unacknowledged)
+                found[_peer(*each.getpeername()[:2])] = traffic
     return found
+
+
+def keep_queues_short(port: int) -> None:
+    """Linux would take megabytes of a reply at once, and gRPC would then call it sent.
+
+    The connections of this port inherit the option from the sockets that listen on it.
+    """
+    for each in _own_sockets():
+        with suppress(OSError):
+            if each.getsockname()[1:2] == (port,):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+
+
+def _own_sockets() -> Iterator[socket.socket]:
+    """A copy of each, which is open until the next."""
+    for descriptor in os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []:
+        with suppress(OSError):  # it may have closed
+            if os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
+                with socket.fromfd(int(descriptor), socket.AF_INET6, socket.SOCK_STREAM) as copy:
+                    yield copy
