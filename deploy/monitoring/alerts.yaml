@@ -59,3 +59,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} gives NaNs or infinities"
+
+      # A file that is being copied fails until it is whole.
+      - alert: NeonrpcModelFileFailed
+        expr: neonrpc_model_file_failed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} failed to load; its live page says why"

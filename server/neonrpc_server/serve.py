@@ -22,6 +22,7 @@ from .grpc.door import Door
 from .limits import Limits
 from .monitoring import logs
 from .monitoring.history import History
+from .monitoring.holdings import Holdings
 from .monitoring.http import MetricsServer
 from .monitoring.ledger import Ledger
 from .monitoring.metrics import Metrics
@@ -49,12 +50,13 @@ class Server:
     def __init__(self, config: Config) -> None:
         self.engine = Engine(config.threads, config.limits, config.sysfs)
         self._budget = Budget(config.limits, self.engine.shared.arenas)
-        self._ledger = ledger = Ledger()
         catalogue = Catalogue(self._budget, has_folder=config.models is not None)
+        self._ledger = ledger = Ledger(catalogue.names)
         service = Service(self.engine, self._budget, ledger, catalogue)
         self.folder = Folder(config.models, service)
-        metrics = Metrics(self.engine, self._budget, ledger)
-        self._history = History(self.engine, self._budget, ledger)
+        holdings = Holdings(self._budget, self.folder)
+        metrics = Metrics(self.engine, self._budget, ledger, holdings)
+        self._history = History(self.engine, self._budget, ledger, holdings)
         self._door = Door(service, config.listen, config.tls_dir, config.token, config.insecure)
         self.address = self._door.address
         self._history.about |= {

@@ -108,3 +108,18 @@ tests:
       - alertname: NeonrpcNotFinite
         eval_time: 20m
         exp_alerts: []
+
+  # "good" is only in the middle of a copy.
+  - interval: 1m
+    input_series:
+      - {series: 'neonrpc_model_file_failed{instance="bad", file="voice.neonrpc"}', values: _ 1 1 1 stale}
+      - {series: 'neonrpc_model_file_failed{instance="good", file="voice.neonrpc"}', values: _ _ _ 1 stale}
+    alert_rule_test:
+      - alertname: NeonrpcModelFileFailed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, file: voice.neonrpc}
+            exp_annotations: {summary: voice.neonrpc on bad failed to load; its live page says why}
+      - alertname: NeonrpcModelFileFailed
+        eval_time: 4m
+        exp_alerts: []

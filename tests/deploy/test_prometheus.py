@@ -7,8 +7,10 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
+import numpy as np
 import pytest
 
+import neonrpc
 from boards import fake_sysfs
 from servers import Server, accepts, free_port, http_get, running, wait_for
 from traffic import traffic
@@ -24,8 +26,15 @@ QUERIES = {
 
 @pytest.fixture(scope="module")
 def loaded(tmp_path_factory):
-    with Server("--sysfs", fake_sysfs(tmp_path_factory.mktemp("sys"))) as server, traffic(server):
-        yield server
+    sysfs, models = fake_sysfs(tmp_path_factory.mktemp("sys")), tmp_path_factory.mktemp("models")
+    neonrpc.Dense(np.ones((512, 512))).save(models / "saved.neonrpc", precision="int8")
+    (models / "broken.neonrpc").write_text("not a model")
+    with Server("--sysfs", sysfs, "--models", models, "--memory-budget", "64MiB") as server:
+        with server.connect() as device:
+            device.load(neonrpc.Dense(np.ones((2048, 2048))), name="evicted")
+            device.add(np.ones((3600, 1)), np.ones(3600))
+        with traffic(server):
+            yield server
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +43,11 @@ def query(loaded, tmp_path_factory):
     boards, port = folder / "boards.yaml", free_port()
     boards.write_text(boards.read_text().replace("[]", f'["{loaded.metrics_address}"]'))
 
-    def ask(text):
+    def ask(text, model=".*"):
         for variable, value in {
             "$board": ".*",
             "$kernel": ".*",
-            "$model": ".*",
+            "$model": model,
             "$__rate_interval": "20s",
         }.items():
             text = text.replace(variable, value)
@@ -71,6 +80,14 @@ def test_the_panels_show_the_right_values(query):
     assert query(QUERIES["CPU frequency A"]) == [1.5e9]
     assert query(QUERIES["Calls and streams now C"]) == [1]
     assert sum(query(QUERIES["Calls A"])) > sum(query(QUERIES["Errors A"])) > 0
+
+
+def test_the_tables_show_what_the_board_holds(query):
+    memory, streams, evictions = (QUERIES[f"Resident and evicted models {each}"] for each in "ABC")
+    assert query(memory, "saved") == [pytest.approx(512 * 512, rel=0.1)]
+    assert (query(streams, "saved"), query(streams, "wake_word")) == ([0], [1])
+    assert (query(memory, "evicted"), query(evictions, "evicted")) == ([], [1])
+    assert query(QUERIES["Files that failed to load A"]) == [1]
 
 
 def test_throttling_raises_its_alert(query):

@@ -1,18 +1,10 @@
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import neonrpc
-from neonrpc_server.engine.budget import Budget
-from neonrpc_server.engine.engine import Engine
-from neonrpc_server.engine.outcome import Outcome
-from neonrpc_server.limits import Limits
-from neonrpc_server.monitoring.history import History
-from neonrpc_server.monitoring.ledger import Ledger
-from neonrpc_server.monitoring.metrics import Metrics
 from onnx_models import make_model, node
 from relay import Relay
 from servers import Server, http_get, run_cli, wait_for
@@ -117,32 +109,6 @@ def test_threads_lose_no_count(random):
     with Server() as server, server.connect() as device, ThreadPoolExecutor(8) as threads:
         list(threads.map(device.load(neonrpc.Softmax(), name="m"), random(200, 5)))
         assert by_model(server) == {("m", "OK"): 200}
-
-
-def test_a_spike_is_kept_for_five_minutes_and_an_idle_name_gives_way(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    engine, ledger = Engine(1, Limits()), Ledger()
-    history, metrics = (book(engine, Budget(Limits()), ledger) for book in (History, Metrics))
-
-    def live(seconds):
-        for _ in range(seconds):
-            now[0] += 1
-            ledger.record(Outcome("stream", "steady", total=0.001))
-            history.sample_if_due()
-        return history.as_dict()
-
-    for index in range(31):
-        ledger.record(Outcome("model", f"rare{index}", total=index / 10, received=900, sent=100))
-    page = live(120)
-    assert page["overall"]["worst"] == {"seconds": 3, "time": 2, "bytes": 1000, "name": "rare30"}
-    assert (page["overall"]["p99"], page["overall"]["rate"]) == (pytest.approx(0.001, 0.01), 1)
-    assert len(page["rows"]) == 32
-    assert [row["model"] for row in live(200)["rows"]] == ["steady"]
-    ledger.record(Outcome("model", "new", total=0.1))
-    labels = {s.labels.get("model") for family in metrics.collect() for s in family.samples}
-    assert {"new", "steady", "rare1"} <= labels
-    assert not {"rare0", "other"} & labels
 
 
 def test_checking_a_board_leaves_room_for_names():

@@ -1,5 +1,6 @@
-"""The metrics port: read-only and without authentication. It shows models' names, but no data."""
+"""The metrics port: read-only and without authentication. It shows names, but no path or data."""
 
+import gzip
 import json
 import logging
 import socket
@@ -25,7 +26,7 @@ _PAGE_FILES = {
     "/page.css": ("page.css", "text/css"),
     **{
         f"/{name}": (name, "text/javascript")
-        for name in ("page.js", "charts.js", "dom.js", "format.js")
+        for name in ("page.js", "tables.js", "charts.js", "plot.js", "dom.js", "format.js")
     },
 }
 
@@ -53,6 +54,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, body: bytes, content_type: str) -> None:
         self.send_response(200)
         self.send_header("Content-Type", content_type)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):  # the page polls, over any link
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Content-Security-Policy", "default-src 'self'; img-src data:")
         self.send_header("X-Content-Type-Options", "nosniff")

@@ -19,6 +19,7 @@ from prometheus_client.utils import floatToGoString
 from ..engine.budget import Budget
 from ..engine.engine import Engine
 from ..engine.outcome import Outcome
+from .holdings import Holdings
 from .ledger import Ledger
 
 # In seconds, from 10 µs to 30 s.
@@ -83,7 +84,7 @@ class _Traffic:
 
 
 class Metrics(Collector):
-    def __init__(self, engine: Engine, budget: Budget, ledger: Ledger) -> None:
+    def __init__(self, engine: Engine, budget: Budget, ledger: Ledger, holdings: Holdings) -> None:
         self._info, self._sensors, self._budget = engine.info(), engine.sensors, budget
         self._ledger = ledger
         self._kernels, self._models = _Traffic(), _Traffic()
@@ -92,9 +93,12 @@ class Metrics(Collector):
         ledger.books.append(self)
         self.registry = CollectorRegistry()
         self.registry.register(self)
+        self.registry.register(holdings)
         ProcessCollector(registry=self.registry)
 
-    def enter(self, outcome: Outcome) -> None:
+    def enter(self, outcome: Outcome, ended: float) -> None:
+        if outcome.is_reset:
+            return
         self._kernels.enter(outcome.kernel, outcome)
         self._moved["received"] += outcome.received
         self._moved["sent"] += outcome.sent
@@ -140,7 +144,7 @@ class Metrics(Collector):
     def _occupancy(self) -> Iterator[Metric]:
         budget, store = self._budget, self._budget.store
         for name, text, value in (
-            ("calls_in_flight", "Calls that have been admitted and not finished.", budget.calls),
+            ("calls_in_flight", "Calls and stream steps that are under way.", budget.in_flight),
             ("calls_waiting", "Calls in the queue.", budget.waiting),
             ("streams_open", "Open streams.", budget.streams),
             (

@@ -36,8 +36,10 @@ class Tally:
 
     def enter(self, outcome: Outcome, now: float) -> None:
         self.calls += 1
-        self.errors += outcome.code != "OK"
-        self.non_finite += not outcome.is_finite
+        if outcome.code != "OK":
+            self.errors += 1
+        elif not outcome.is_finite:
+            self.non_finite += 1
         if seconds := outcome.total:
             self.buckets[math.floor(math.log(seconds) * _BUCKETS_PER_E)] += 1
             self.queue += outcome.queue

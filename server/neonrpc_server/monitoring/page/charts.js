@@ -1,67 +1,100 @@
-// Line charts over the last minutes, as SVG.
-import { svg } from "./dom.js";
+// The charts. Each is a slider over its points, for a pointer, a keyboard or a screen reader.
+import { byId, html, keyed, svg, update, withAttributes } from "./dom.js";
+import { bytes, celsius, hertz, rate, seconds } from "./format.js";
+import { plot } from "./plot.js";
 
-const MARGIN = { left: 58, right: 12, top: 10, bottom: 20 };
-const LONGEST_MINUTES = 5;
+const line = (key, colour, name = key) => ({ read: (point) => point[key], colour, name });
+const WORST = { read: (point) => point.worst?.seconds, colour: "red", name: "worst" };
+const CHARTS = [
+  { title: "Latency", format: seconds, least: 1e-4, logarithmic: true, lines: [line("p50", "blue"), line("p99", "amber"), WORST] },
+  { title: "Queue against compute, mean", format: seconds, least: 1e-5, logarithmic: true, lines: [line("compute", "blue"), line("queue", "amber")] },
+  { title: "Calls a second", format: rate, least: 0.4, lines: [line("rate", "blue", "all"), line("errors", "red", "failed")] },
+  { title: "Memory", format: bytes, least: 2 ** 21, base: 1024, lines: [line("memory", "blue", "reserved"), line("models", "green")] },
+  { title: "Temperature", format: celsius, least: 100, sensor: true, lines: [line("celsius", "red", "hottest zone")] },
+  { title: "CPU frequency", format: hertz, least: 1e9, sensor: true, lines: [line("hertz", "green", "fastest core")] },
+];
+// How many points each key moves by.
+const KEYS = {
+  ArrowLeft: -1, ArrowDown: -1, PageDown: -15, Home: -Infinity,
+  ArrowRight: 1, ArrowUp: 1, PageUp: 15, End: Infinity,
+};
 
-// The least round number, in a unit that `base` divides, that is not below `value`.
-function roundUp(value, base) {
-  const unit = base ** Math.floor(Math.log(value) / Math.log(base));
-  const power = unit * 10 ** Math.floor(Math.log10(value / unit));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * 0.999);
-}
+const pointsOf = ({ lines }, history) => history.points.filter((point) => lines[0].read(point) != null);
 
-// An axis is its ticks, and the share of the height at which a value lies.
-function linearAxis(values, { least, base = 1000 }) {
-  const top = roundUp(Math.max(least, ...values), base);
-  return { ticks: [0, top / 2, top], share: (value) => Math.max(value, 0) / top };
-}
+class Chart {
+  constructor(kind) {
+    this.kind = kind;
+    this.time = null; // of the chosen point, which stays chosen while the chart moves on
+    this.legend = html("p", "legend");
+    this.drawing = svg("svg", { "aria-hidden": "true" });
+    const attributes = { tabindex: 0, role: "slider", "aria-label": kind.title };
+    this.slider = withAttributes(html("div", "plot", this.drawing), attributes);
+    byId("charts").append(html("section", "", html("h2", "", kind.title), this.legend, this.slider));
 
-// One slow call must not flatten all the others.
-function logarithmicAxis(values, { least }) {
-  const powers = values.filter((value) => value > 0).map(Math.log10);
-  const low = Math.floor(Math.min(Math.log10(least), ...powers));
-  const high = Math.ceil(Math.max(low + 1, ...powers));
-  return {
-    ticks: Array.from({ length: high - low + 1 }, (_, index) => 10 ** (low + index)),
-    share: (value) => Math.max(Math.log10(value) - low, 0) / (high - low),
-  };
-}
-
-// Gives the shapes, and the point nearest to `pointer`, which is in pixels from the left.
-export function drawChart(chart, { points, now }, { width, height }, pointer) {
-  const { lines, format } = chart;
-  // A young server gets a shorter axis, so that its lines fill the chart.
-  const minutes = Math.min(Math.max(Math.ceil((now - (points[0]?.time ?? now)) / 60), 1), LONGEST_MINUTES);
-  const values = points.flatMap((point) => lines.map(({ read }) => read(point) ?? 0));
-  const axis = (chart.logarithmic ? logarithmicAxis : linearAxis)(values, chart);
-  const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
-  const x = (time) => Math.max(right - ((now - time) / (60 * minutes)) * (right - left), left);
-  const y = (value) => bottom - axis.share(value) * (bottom - MARGIN.top);
-
-  const shapes = axis.ticks.flatMap((value) => [
-    svg("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
-    svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value ? format(value) : "0"),
-  ]);
-  for (let minute = 0; minute <= minutes; minute++) {
-    const place = { x: x(now - 60 * minute), y: height - 3, "text-anchor": minute ? "middle" : "end" };
-    shapes.push(svg("text", place, minute ? `−${minute} min` : "now"));
+    const on = (name, listener) => this.slider.addEventListener(name, listener);
+    const point = (event) => this.choose(this.timeAt(event.clientX - this.drawing.getBoundingClientRect().left));
+    on("pointerdown", point);
+    on("pointermove", point);
+    on("pointerleave", (event) => event.pointerType === "touch" || this.choose(null));
+    on("focus", () => this.choose(this.time ?? this.history.now));
+    on("blur", () => this.choose(null));
+    on("keydown", (event) => this.press(event));
   }
-  for (const { read, colour } of [...lines].reverse()) {
-    // A gap in the values is a gap in the line, and "h0" keeps a lone point visible.
-    const steps = points.map((point, index) => {
-      if (read(point) == null) return "";
-      const joined = index > 0 && read(points[index - 1]) != null;
-      return `${joined ? "L" : "M"}${x(point.time)},${y(read(point))}h0`;
+
+  choose(time) {
+    this.time = time;
+    this.show(this.history);
+  }
+
+  nearest(time) {
+    const distance = (point) => Math.abs(point.time - time);
+    return [...this.points].sort((a, b) => distance(a) - distance(b))[0];
+  }
+
+  press(event) {
+    if (event.key === "Escape") return this.choose(null);
+    if (!(event.key in KEYS) || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    const index = this.points.indexOf(this.nearest(this.time ?? this.history.now)) + KEYS[event.key];
+    this.choose(this.points[Math.min(Math.max(index, 0), this.points.length - 1)]?.time);
+  }
+
+  show(history) {
+    const { kind, slider } = this;
+    [this.history, this.points] = [history, pointsOf(kind, history)];
+    const chosen = this.time == null ? undefined : this.nearest(this.time);
+    const { shapes, timeAt } = plot(kind, history, this.drawing.getBoundingClientRect(), chosen);
+    this.timeAt = timeAt;
+    update(this.drawing, shapes);
+
+    const [first, last] = [this.points[0], this.points[this.points.length - 1]];
+    // A sensor that has gone silent has no value, while the latest call still has its latency.
+    const point = chosen ?? (kind.sensor ? history.points[history.points.length - 1] : last) ?? {};
+    const values = kind.lines.map(({ read, name }) => `${name} ${kind.format(read(point))}`);
+    const worst = point.worst && kind.lines.includes(WORST) ? `, ${bytes(point.worst.bytes)}, ${point.worst.name}` : "";
+    const time = point.time == null ? "Nothing yet" : `at ${history.when(point.time)}${worst}`;
+    update(this.legend, [
+      ...kind.lines.map(({ colour }, index) => html("span", `key ${colour}`, values[index])),
+      keyed("time", html("span", "time faint", time)),
+    ]);
+
+    const place = (each) => Math.round((each?.time ?? history.started) - history.started);
+    withAttributes(slider, {
+      "aria-valuemin": place(first),
+      "aria-valuemax": place(last),
+      "aria-valuenow": place(chosen ?? last),
+      "aria-valuetext": point.time == null ? time : `${values.join(", ")} ${time}`,
     });
-    shapes.push(svg("path", { d: steps.join(""), class: colour }));
   }
-  const distance = (point) => Math.abs(x(point.time) - pointer);
-  const drawn = points.filter((point) => pointer != null && lines[0].read(point) != null);
-  const [pointed] = drawn.sort((a, b) => distance(a) - distance(b));
-  if (pointed) {
-    const at = x(pointed.time);
-    shapes.push(svg("line", { x1: at, x2: at, y1: MARGIN.top, y2: bottom, class: "pointed" }));
-  }
-  return { shapes, pointed };
 }
+
+const charts = new Map(); // by kind
+
+export function showCharts(history) {
+  for (const kind of CHARTS) {
+    if (!charts.has(kind) && (!kind.sensor || pointsOf(kind, history).length)) charts.set(kind, new Chart(kind));
+  }
+  for (const chart of charts.values()) chart.show(history);
+}
+
+addEventListener("resize", () => charts.forEach((chart) => chart.show(chart.history)));

@@ -1,6 +1,6 @@
 // Figures as people read them.
 
-const digits = (value) => Number(value.toPrecision(3)).toLocaleString("en");
+const digits = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const scaled = (units) => (value) => {
   if (value == null) return "–";
   const [size, unit] = units.find(([size]) => value >= size * 0.9995) ?? units[units.length - 1];
@@ -21,3 +21,6 @@ export function span(time) {
   const [size, unit] = units.find(([size]) => time >= 2 * size) ?? [1, "s"];
   return `${Math.floor(time / size)} ${unit}`;
 }
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const aboutWorst = (worst, when) => `at ${when(worst.time)}, ${bytes(worst.bytes)}`;
