@@ -22,6 +22,7 @@ def ssh_board(folder, monkeypatch, home=None):
         "PidFile none\nStrictModes no\nUsePAM yes\nPasswordAuthentication no\n"
         "KbdInteractiveAuthentication no\n"
         + (
+            f"SetEnv HOME={home}\n"
             f'ForceCommand cd {home} && HOME=$PWD PATH=$PWD:$PATH sh -c "$SSH_ORIGINAL_COMMAND"\n'
             if home
             else ""

@@ -17,7 +17,7 @@ from .backend import native
 from .engine.catalogue import Version
 from .engine.engine import explain
 from .engine.exchange import Arrival, Exchange, Service
-from .engine.listing import model_files
+from .engine.listing import model_files, only_file
 from .engine.signature import prepare
 from .limits import MAX_NAMED_MODELS
 
@@ -104,7 +104,7 @@ class Folder:
                 _log.error("a model's file is not served", extra={"model": name, "details": why})
         self._catalogue.problems = problems
 
-    def _follow(self, paths: dict[str, Path], problems: dict[str, str]) -> None:
+    def _follow(self, paths: dict[str, list[Path]], problems: dict[str, str]) -> None:
         for name, file in list(self._files.items()):
             file.absences = 0 if name in paths else file.absences + 1
             if file.absences >= _SCANS_TO_REMOVE:
@@ -127,14 +127,14 @@ class Folder:
             _log.info("removed a model", extra={"model": name})
             self._retry_for_room()
 
-    def _update(self, name: str, path: Path, stamp: Hashable) -> None:
+    def _update(self, name: str, paths: list[Path], stamp: Hashable) -> None:
         file = self._files[name]
         is_unchanged = stamp == file.stamp
         if is_unchanged and file.is_settled and not isinstance(file.failure, Overloaded):
             return
         is_replacement, file.stamp = self._catalogue.peek(name) is not None, stamp
         try:
-            self._load(name, path)
+            self._load(name, only_file(paths))
         except Exception as failure:
             error = explain(failure)
             file.failure = type(error)(str(error))  # its traceback would keep the weights alive
@@ -176,10 +176,10 @@ class Folder:
             exchange.release()
 
 
-def _stamp(path: Path) -> tuple[int, Hashable]:
+def _stamp(paths: list[Path]) -> tuple[int, Hashable]:
     """Its size, and what else changes with it. The header has the checksums: clocks are coarse."""
     try:
-        with opened(path, "") as file:
+        with opened(only_file(paths), "") as file:
             status = os.fstat(file.fileno())
             times = status.st_mtime_ns, status.st_ctime_ns
             return status.st_size, (status.st_ino, times, file.read(HEADER_BYTES))

@@ -24,7 +24,7 @@ from .backend import native
 from .compiler.constants import Constant
 from .compiler.front_end.kernels import split
 from .engine.engine import Engine, explain
-from .engine.listing import model_files, normal_name, unknown_model
+from .engine.listing import model_files, normal_name, only_file, unknown_model
 from .engine.model import Model, data_bytes
 from .engine.plan import Plan, signature
 from .engine.session import Session
@@ -74,9 +74,9 @@ class LocalTransport(Transport):
         files = self._model_files()
         if normal_name(name) not in files:
             raise unknown_model(name, files if self._folder else None)
-        return files[normal_name(name)]
+        return only_file(files[normal_name(name)])
 
-    def _model_files(self) -> dict[str, Path]:
+    def _model_files(self) -> dict[str, list[Path]]:
         try:
             return model_files(Path(os.path.expanduser(self._folder))) if self._folder else {}
         except OSError as error:

@@ -84,7 +84,7 @@ def test_stock_clients_call_the_folders_models(emulated, board):
         assert_close(rest["y"], whole[2:], 1e-6)
         pixels = infer(client, "decode_jpeg", {"x": file})["y"]
         np.testing.assert_allclose(pixels, local.load(decode)(file) * 1.0, atol=2)
-    assert documented_floats(documented_reply(1, emulated)["rawOutputContents"][0]) == [0.5, 0.5]
+    assert documented_floats(documented_reply(1, emulated)["raw_output_contents"][0]) == [0.5, 0.5]
 
 
 def test_a_model_streams(board, random):
@@ -163,7 +163,7 @@ def test_the_commands_name_the_node_that_overflows_float16(
     path.write_bytes(detector(random).SerializeToString())
     flags = ["check", emulated.address, str(path), "--arithmetic", "float16"]
     assert main(flags) == 0
-    assert ("lacks" in capsys.readouterr().out) != has_halves
+    assert ("no float16 arithmetic" in capsys.readouterr().out) != has_halves
     np.save(
         tmp_path / "x.npy", np.full((1, 3, 48, 64), 6e4, np.float32) * np.sign(random(1, 3, 48, 64))
     )

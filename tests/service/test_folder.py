@@ -269,10 +269,13 @@ def test_a_broken_file_is_reported_and_the_others_serve(board, tmp_path):
     for name in ("._old.neonrpc", ".old.neonrpc.aB3dE", "old.onnx", "old.neonrpc~"):
         (tmp_path / name).write_bytes(b"passed over")
     (tmp_path / unicodedata.normalize("NFD", "café.NEONRPC")).write_bytes(data)
+    for name in ("twice.neonrpc", "twice.NEONRPC"):
+        (tmp_path / name).write_bytes(data)
     unfit = neonrpc.Sequential(neonrpc.Decode("jpeg"), neonrpc.Letterbox((8, 8)), counter(1))
     problems = board.put("unfit", unfit)
     causes = {"old": "cut short", "damaged": "damaged", "folder": "directory", "pipe": "not a file"}
     causes |= {"link": "No such file", "n" * 65: "limit is 64", "unfit": "has shape (1, 8, 8, 3)"}
+    causes |= {"twice": "keep one"}
     assert problems.keys() == {f"{name}.neonrpc" for name in causes}
     for name, cause in causes.items():
         assert cause in problems[f"{name}.neonrpc"]

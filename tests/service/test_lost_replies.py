@@ -1,11 +1,14 @@
 """What the books say of a reply that never arrives."""
 
+import grpc
 import numpy as np
 import pytest
 from tritonclient import grpc as triton
 
 import neonrpc
 from inference import infer
+from neonrpc._wire.methods import SERVICE, messages
+from raw import tensor, unary
 from relay import Relay
 from servers import Server, wait_for
 
@@ -47,3 +50,23 @@ def test_a_reply_that_times_out_on_its_way_is_an_error(board, size, way):
     wait_for(lambda: count(code) == before + 1)
     assert count("OK") == 0
     wait_for(board.is_idle)
+
+
+def test_a_large_reply_that_arrives_is_a_success_and_a_cancelled_one_is_not(board):
+    def count(code):
+        return board.metric("requests_total", kernel="interpolate", code=code)
+
+    resize = {"size": [3000, 256]}
+    request = messages.InterpolateRequest(x=tensor(X), resize=resize)
+    with board.channel() as channel:
+        unary(channel, "Interpolate", request)
+    wait_for(lambda: count("OK") == 1)
+    with (
+        Relay(board.port, download_rate=100e3) as relay,
+        grpc.insecure_channel(relay.address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        call = channel.unary_unary(f"/{SERVICE}/Interpolate").future(request.SerializeToString())
+        wait_for(lambda: board.metric("calls_in_flight"))
+        call.cancel()
+        wait_for(lambda: count("CANCELLED") == 1 or relay.cut())
+    assert count("OK") == 1

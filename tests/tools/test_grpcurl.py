@@ -26,5 +26,5 @@ def test_the_docs_example_calls_a_named_model(tmp_path):
     neonrpc.Softmax().save(tmp_path / "softmax.neonrpc")
     with Server("--models", tmp_path) as server:
         reply = documented_reply(1, server)
-    assert documented_floats(reply["rawOutputContents"][0]) == [0.5, 0.5]
+    assert documented_floats(reply["raw_output_contents"][0]) == [0.5, 0.5]
     assert reply["outputs"] == [{"name": "y", "datatype": "FP32", "shape": ["2"]}]

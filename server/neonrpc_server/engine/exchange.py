@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from itertools import count
 from time import perf_counter
 from typing import Any
 
@@ -33,6 +34,7 @@ from .store import default_name
 
 # An open stream holds this much for its steps, so that small ones never wait behind other calls.
 _STEP_ALLOWANCE = 256 << 10
+_STREAM_NUMBERS = count(1)
 _LABELS = {
     **{kind: operator.__name__ for kind, operator in KERNELS.items()},
     requests.Load: "load",
@@ -69,7 +71,7 @@ class ServedStream:
         service.budget.open_stream()
         self._budget, self._listener = service.budget, service.listener
         self.session, self.name, self.precision = Session(service.budget.limits), "", ""
-        self.grant = Grant(0, is_stream=True)
+        self.grant, self.number = Grant(0, is_stream=True), next(_STREAM_NUMBERS)
         self.is_finite = True  # as its last step left it
 
     def report_idle(self) -> None:
@@ -81,7 +83,9 @@ class ServedStream:
         """Says so, if what is now gone held a NaN."""
         if not self.is_finite:
             self._listener.record(
-                Outcome("stream", self.name, precision=self.precision, is_reset=True)
+                Outcome(
+                    "stream", self.name, precision=self.precision, stream=self.number, is_reset=True
+                )
             )
         self.is_finite = True
 
@@ -124,6 +128,7 @@ class Exchange:
         """The request is one of this stream's, which is busy until `release`."""
         self._stream, stream.grant.is_busy, outcome = stream, True, self.outcome
         outcome.kernel, outcome.model, outcome.precision = "stream", stream.name, stream.precision
+        outcome.stream = stream.number
 
     def take(self, name: str) -> Version:
         """The latest version of a named model. It stays resident until `release`."""

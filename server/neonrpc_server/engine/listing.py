@@ -2,10 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from neonrpc._contract.errors import UnknownModel
+from neonrpc._contract.errors import InvalidArgument, UnknownModel
 from neonrpc._contract.saved import SUFFIX
 
 _MOST_LISTED = 16
@@ -16,13 +16,21 @@ def normal_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def model_files(folder: Path) -> dict[str, Path]:
+def model_files(folder: Path) -> dict[str, list[Path]]:
     """Hidden files are left out: editors, rsync and macOS keep theirs beside the real ones."""
-    return {
-        normal_name(entry[: -len(SUFFIX)].encode(errors="replace").decode()): folder / entry
-        for entry in sorted(os.listdir(folder))
-        if entry.lower().endswith(SUFFIX) and not entry.startswith(".")
-    }
+    files: dict[str, list[Path]] = {}
+    for entry in sorted(os.listdir(folder)):
+        if entry.lower().endswith(SUFFIX) and not entry.startswith("."):
+            name = normal_name(entry[: -len(SUFFIX)].encode(errors="replace").decode())
+            files.setdefault(name, []).append(folder / entry)
+    return files
+
+
+def only_file(paths: Sequence[Path]) -> Path:
+    if paths[1:]:
+        names = " and ".join(ascii(path.name) for path in paths)
+        raise InvalidArgument(f"{names} give the same name to a model; keep one")
+    return paths[0]
 
 
 def unknown_model(name: str, names: Collection[str] | None) -> UnknownModel:

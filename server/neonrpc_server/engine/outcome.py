@@ -19,6 +19,7 @@ class Outcome:
     sent: int = 0
     is_finite: bool = True  # of a model's results and state
     precision: str = ""  # of its model
+    stream: int = 0  # a number that tells its stream from the others
     is_reset: bool = False  # it is no call: a stream that held a NaN was reset or closed
 
 

@@ -46,6 +46,14 @@ class Caller:
     def has_ended(self) -> bool:
         return self.ended or not self.rpc.is_active()
 
+    def was_cancelled(self) -> bool:
+        """Once it has ended. gRPC tells only whoever tries to read from it."""
+        try:
+            next(self._requests, None)
+        except grpc.RpcError:
+            return True
+        return False
+
     def expect_progress(self, seconds: float | None = None, pieces: float = 1) -> None:
         self.patience_ends = time.monotonic() + (seconds or self._callers.stall_seconds) * pieces
 

@@ -1,6 +1,7 @@
 """How a call ends: its status, and its entry in the books."""
 
 import logging
+import time
 from typing import Any
 
 import grpc
@@ -17,6 +18,7 @@ from .caller import Caller
 _log = logging.getLogger("neonrpc")
 # A reply this small is in the network's buffers at once, where nobody can tell if it arrives.
 BUFFERED_BYTES = 64 << 10
+_SKEW_SECONDS = 0.15  # by which our deadline, rounded up on its way, may follow the client's
 _REDIRECTS = (ModelMissing, OutlineChanged, ReplyTooLarge)  # the call counts when it comes back
 
 
@@ -40,7 +42,7 @@ def account_lost(caller: Caller, exchange: Exchange) -> None:
 
 def _how_it_ended(caller: Caller) -> tuple[str, str]:
     remaining = caller.rpc.time_remaining()
-    is_late = remaining is not None and remaining < 0.05
+    is_late = remaining is not None and remaining < _SKEW_SECONDS
     return "DEADLINE_EXCEEDED" if is_late else "CANCELLED", "stalled" if caller.is_dropped else ""
 
 
@@ -58,9 +60,13 @@ def fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
 
 def end_unary(caller: Caller, exchange: Exchange, size: int) -> None:
     """A large reply stays on the budget, and out of the books, until it has left."""
+    began = time.monotonic()
 
     def when_sent() -> None:
-        if caller.is_dropped or caller.rpc.time_remaining() == 0:
+        # gRPC does not call it cancelled if the client leaves during its last write.
+        remaining, sending = caller.rpc.time_remaining(), time.monotonic() - began
+        is_late = remaining is not None and remaining <= min(sending / 10, _SKEW_SECONDS)
+        if is_late or caller.is_dropped or caller.was_cancelled():
             account_lost(caller, exchange)
         else:
             account(caller, exchange, size)
