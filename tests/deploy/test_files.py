@@ -105,7 +105,7 @@ def test_the_dashboard_is_what_its_script_generates():
 
 
 def test_prometheus_configuration_and_alerts():
-    assert "6 rules found" in output_of(
+    assert "7 rules found" in output_of(
         "promtool", "check", "config", DEPLOY / "monitoring/prometheus.yml"
     )
     assert "SUCCESS" in output_of(

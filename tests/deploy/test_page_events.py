@@ -151,7 +151,7 @@ def test_a_reply_that_never_arrives_is_an_error(browser, server, client, random)
             with pytest.raises(neonrpc.DeadlineExceeded):
                 call(np.ones((steps, 1)))
 
-    sizes = {"called": 5000, "fed": 5000}
+    sizes = {"one message": 200, "chunks": 2000, "fed": 200}  # steps, of 4 KB each
     with ThreadPoolExecutor() as threads:
         list(threads.map(time_out, sizes, sizes.values()))
     for name in sizes:

@@ -29,7 +29,7 @@ class Watched:
             Budget(Limits()),
             Ledger(folder.names),
         )
-        budget.inventory = lambda: self.held
+        self.budget, budget.inventory = budget, lambda: self.held
         parts = engine, budget, self.ledger, Holdings(budget, folder)
         self.history, self.metrics = History(*parts), Metrics(*parts)
 
@@ -41,7 +41,7 @@ class Watched:
 
     def call(self, model="m", at=None, **fields):
         self.wait_until(at or self.now)
-        self.ledger.record(Outcome(**{"kernel": "model", "model": model, "total": 0.001} | fields))
+        self.ledger.record(Outcome("model", model, **{"total": 0.001} | fields))
 
     def page(self, at=None):
         self.wait_until(at or self.now)
@@ -90,17 +90,28 @@ def test_the_chart_of_rates_holds_every_call_and_shows_a_burst_where_it_was(watc
     assert rates[52] == pytest.approx(500, rel=0.01)
 
 
-def test_the_status_holds_beside_a_sound_stream_until_a_reset(watched):
-    for is_finite in (False, False, True):
-        watched.call(kernel="stream", is_finite=is_finite)
-    watched.call(kernel="stream", code="INVALID_ARGUMENT", at=5)
-    page = watched.page(at=30)
+def test_the_status_lasts_as_long_as_any_stream_holds_a_nan(watched):
+    watched.budget.streams = 3
+    for stream in (1, 2):
+        watched.call(stream=stream, is_finite=False)
+    watched.call(stream=3)
+    watched.call(stream=1, is_reset=True)
+    watched.call(stream=2, code="INVALID_ARGUMENT")
+    page = watched.page(at=50)
     assert (page["spoiled"], page["rows"][0]["failing"]) == (["m"], True)
-    watched.call(kernel="stream", is_reset=True)
+    watched.call(stream=2, is_reset=True)
     page = watched.page()
     (row,) = page["rows"]
     assert (page["spoiled"], row["failing"], row["calls"], row["nonFinite"]) == ([], False, 4, 2)
     assert watched.labels("model_nonfinite_results_total") == {"m": 2}
+
+
+@pytest.mark.parametrize(("others", "seconds"), [(0, 2), (1, Limits().stream_idle_seconds + 2)])
+def test_a_nan_that_is_recorded_after_its_streams_end_does_not_stay(watched, others, seconds):
+    watched.budget.streams = others
+    watched.call(stream=1, is_reset=True)
+    watched.call(stream=1, is_finite=False)
+    assert [watched.page(at)["spoiled"] for at in (1, seconds)] == [["m"], []]
 
 
 def test_a_calls_error_or_nan_passes_but_stays_counted(watched):

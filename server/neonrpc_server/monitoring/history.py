@@ -86,7 +86,7 @@ class History:
         self._call_paces: dict[_Row, Pace] = {}
         self._error_paces: dict[_Row, Pace] = {}
         self._faults: dict[_Fault, tuple[int, float]] = {}  # the count, and the latest time
-        self._spoiled = Spoiled()
+        self._spoiled = Spoiled(budget)
         self._conditions = asdict(self._sensors.conditions())
         ledger.books.append(self)
 
@@ -109,7 +109,6 @@ class History:
 
     def forget(self, model: str) -> None:
         self._faults = {fault: seen for fault, seen in self._faults.items() if fault.model != model}
-        self._spoiled.forget(model)
 
     def sample_if_due(self) -> None:
         now, budget = time.monotonic(), self._budget
@@ -125,6 +124,7 @@ class History:
             total = _overall(rows)
             self._points.append(point | self._conditions | total.latencies() | _worst(total))
             self._edges.append(now)
+            self._spoiled.expire(now)
             if len(self._closed) > _IN_A_MINUTE:  # only the last minute has percentiles
                 for tally in self._closed[-_IN_A_MINUTE - 1].values():
                     tally.buckets.clear()
@@ -143,7 +143,7 @@ class History:
             calls = _summed_rates(self._call_paces.values(), edges)
             errors = _summed_rates(self._error_paces.values(), edges)
             failing = {r for r, p in self._error_paces.items() if now - p.latest < _RECENT_SECONDS}
-            spoiled = {_Row(*model) for model in self._spoiled.models(now)}
+            spoiled = {_Row(*model) for model in self._spoiled.models()}
         kept, minute = _by_row(periods), _by_row(periods[-_IN_A_MINUTE:])
 
         def figures(rate: float | None, recent: Tally, whole: Tally) -> dict[str, Any]:
