@@ -43,6 +43,11 @@ class NamedModel(Model):
     def close(self) -> None:
         self._is_closed = True
 
+    @property
+    def _current(self) -> Model:
+        """It raises OutlineChanged once the name means a model with other inputs or outputs."""
+        return self._latest[1]
+
     def _bound_to(self, found: NamedTransport) -> tuple[str, Model]:
         layer = SavedLayer(found.description.outline, self._name)
         forms = layer.precision, layer.arithmetic

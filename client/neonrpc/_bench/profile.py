@@ -9,9 +9,9 @@ import numpy as np
 
 from .._contract.errors import Error, LimitExceeded
 from .._contract.requests import Bench
-from .._contract.results import Benchmark
+from .._contract.results import Benchmark, Timed
 from .._contract.sizes import format_size
-from .._contract.tensors import Array
+from .._contract.tensors import Array, Shape
 from .._model import Model
 from .._report import benchmark_of, describe_shapes, round_trip
 from .calls import as_argument, as_results
@@ -54,10 +54,10 @@ class Profiler:
 
     def measure(self, seconds: float, threads: int | None, lanes: int) -> Profile:
         model, period = self._model, self._period
-        run, resident = (
-            model._request(as_argument(self._frame_of(lanes))),
-            model._residents.for_shapes((), lanes),
-        )
+        frame = self._frame_of(lanes)
+        if model._residents.has_time:  # a recurrent layer's call takes a sequence
+            frame = {name: x[None] for name, x in frame.items()}
+        run, resident = model._request(as_argument(frame)), model._residents.for_shapes((), lanes)
         timeout = model._settings.timeout
         settings = replace(model._settings, timeout=timeout and timeout + LONGEST_CALL)
         calls = math.ceil(seconds / LONGEST_CALL)
@@ -67,7 +67,24 @@ class Profiler:
             raise Error("the server's reply has no profile")
         computing, since_due = map(np.concatenate, zip(*(r.outputs for r in results), strict=True))
         benchmark = replace(benchmark_of(results[-1]), before=benchmark_of(results[0]).before)
+        if model._residents.takes_jpeg:
+            steps = tuple(map(self._from_the_file, benchmark.measurements))
+            benchmark = replace(benchmark, measurements=steps)
         return Profile(lanes, period, computing, since_due, benchmark)
+
+    def _from_the_file(self, step: Timed) -> Timed:
+        """The board's program starts at the pixels, but its time for Decode starts at the JPEG."""
+        if step.operator != "decode":
+            return step
+        (file,) = self._frame.values()
+        return replace(step, shapes=f"{file.size} -> {step.shapes.partition(' -> ')[2]}")
+
+    def scores_shape(self) -> Shape | None:
+        """Of what reaches the Detections or the TopK that ends the chain, if its step is listed."""
+        for step in self.measure(_A_MOMENT, None, 0).benchmark.measurements:
+            if step.operator in ("detections", "top_k"):
+                return tuple(map(int, step.shapes.partition(" -> ")[0].split("x")))
+        return None
 
     def resident_bytes(self, lanes: int = 0) -> int:
         return self.measure(_A_MOMENT, None, lanes).benchmark.resident_bytes

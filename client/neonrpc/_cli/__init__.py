@@ -14,7 +14,18 @@ from .._contract.errors import Error, InvalidArgument
 from .._contract.version import __version__
 from .._display import printable
 
-_COMMANDS = ("demo", "serve", "info", "run", "check", "profile", "bench", "compare", "certs")
+_COMMANDS = (
+    "demo",
+    "serve",
+    "info",
+    "run",
+    "check",
+    "profile",
+    "pack",
+    "bench",
+    "compare",
+    "certs",
+)
 _INTERRUPTED = 130
 
 

@@ -47,59 +47,51 @@ class Answer(NamedTuple):
 
 
 class Head:
+    """Reads the results of the Detections or the TopK that ends a chain."""
+
     def __init__(
-        self, kind: str, score: float | None, labels: str | None, network: graph.Graph
+        self, last: pictures.Detections | pictures.TopK, score: float | None, labels: str | None
     ) -> None:
-        """`labels` is a file's path."""
-        if len(network.outputs) > 1:
-            names = ", ".join(repr(output.name) for output in network.outputs)
-            raise InvalidArgument(f"--head takes one output; choose among {names} with --output")
-        if len(network.inputs) > 1:
-            names = ", ".join(repr(each.name) for each in network.inputs)
-            raise InvalidArgument(
-                f"--head takes a model of one input; give all but one of {names} with --constant"
-            )
-        (output,) = network.outputs
-        shape = network.infer()[0][output.value].shape
-        self.has_boxes, self._misfit = kind != "classes", ""
-        self.layers: list[Layer]
-        if self.has_boxes:
-            self._score = _BOX_SCORE if score is None else score
-            if not 0 <= self._score <= 1:
-                raise refuse("--score", score, "a number from 0 to 1")
-            self.layers, self.outputs = [Detections(kind, score=self._score)], ["boxes"]
+        """`labels` is a file's path. Detections has its own `score`."""
+        self._detector = last if isinstance(last, pictures.Detections) else None
+        self.has_boxes, self._misfit = self._detector is not None, ""
+        self.outputs = ["boxes"] if self.has_boxes else ["values", "indices"]
+        given = -math.inf if score is None else score
+        self._score = self._detector.score if self._detector else given
+        self._labels_path, self._labels = labels, read_lines(labels) if labels else []
+
+    def check_classes(self, shape: Sequence[int]) -> None:
+        """Given the shape of the scores that the last layer takes."""
+        classes: int | None = shape[-1] if shape else None
+        if self._detector:
+            kind = self._detector.head
             classes = _classes_of_detector(kind, shape)
             if classes is not None and classes > min(shape[1:]):  # and so than its candidates
                 self._misfit = (
                     f"--head {kind} reads an output of shape {shape} as {classes} classes, and "
                     "finds scores above 1; the model must have another head"
                 )
-        else:
-            if (classes := math.prod(shape)) != max(shape, default=1):
-                raise InvalidArgument(
-                    f"the output {output.name!r} has shape {shape}, which is not one score for "
-                    f"each class; for a detector, give --head {'|'.join(pictures.HEADS)}"
-                )
-            self._score = -math.inf if score is None else score
-            self.layers = [Reshape((-1,)), TopK(min(_SHOWN_CLASSES, classes))]
-            self.outputs = ["values", "indices"]
-        self._labels = read_lines(labels) if labels else []
         # With a line too many, such as a title or "background", every label would be wrong.
-        if labels and classes is not None and classes != len(self._labels):
+        if self._labels_path and classes is not None and classes != len(self._labels):
             raise InvalidArgument(
-                f"{labels} has {len(self._labels)} lines, but the model has {classes} classes"
+                f"{self._labels_path} has {len(self._labels)} lines, "
+                f"but the model has {classes} classes"
             )
 
-    def answers(self, outputs: Mapping[str, Array]) -> list[Answer]:
-        """Of one frame, best first."""
+    def answers(self, outputs: Mapping[str, Array]) -> list[list[Answer]]:
+        """For each frame, best first. Of one step, which is one frame unless TopK had rows."""
         if self.has_boxes:
             rows = outputs["boxes"].tolist()
             if self._misfit and any(row[4] > 1 for row in rows):
                 raise InvalidArgument(self._misfit)
-            return [self._answer(row[4], int(row[5]), tuple(row[:4])) for row in rows]
-        pairs = zip(outputs["values"].tolist(), outputs["indices"].tolist(), strict=True)
+            return [[self._answer(row[4], int(row[5]), tuple(row[:4])) for row in rows]]
+        values, indices = (outputs[name] for name in self.outputs)
+        by_row = (each.reshape(-1, each.shape[-1]).tolist() for each in (values, indices))
         # A NaN is shown, not hidden.
-        return [self._answer(score, number) for score, number in pairs if not score <= self._score]
+        return [
+            [self._answer(*pair) for pair in zip(*row, strict=True) if not pair[0] <= self._score]
+            for row in zip(*by_row, strict=True)
+        ]
 
     def _answer(self, score: float, number: int, box: tuple[float, ...] = ()) -> Answer:
         label = self._labels[number] if 0 <= number < len(self._labels) else ""
@@ -119,6 +111,43 @@ class Head:
         if len(frames) == 1:
             return table(header, [row[:-1] for row in rows])
         return table([*header, "frame"], rows)
+
+
+def box_score(score: float | None) -> float:
+    if score is not None and not 0 <= score <= 1:
+        raise refuse("--score", score, "a number from 0 to 1")
+    return _BOX_SCORE if score is None else score
+
+
+def head_after(
+    network: graph.Graph, kind: str, score: float | None, labels: str | None
+) -> tuple[Head, list[Layer]]:
+    """With the layers that follow the network."""
+    if len(network.outputs) > 1:
+        names = ", ".join(repr(output.name) for output in network.outputs)
+        raise InvalidArgument(f"--head takes one output; choose among {names} with --output")
+    if len(network.inputs) > 1:
+        names = ", ".join(repr(each.name) for each in network.inputs)
+        raise InvalidArgument(
+            f"--head takes a model of one input; give all but one of {names} with --constant"
+        )
+    (output,) = network.outputs
+    shape = network.infer()[0][output.value].shape
+    layers: list[Layer]
+    if kind != "classes":
+        layers = [Detections(kind, score=box_score(score))]
+    elif (classes := math.prod(shape)) == max(shape, default=1):
+        layers, shape = [Reshape((-1,)), TopK(min(_SHOWN_CLASSES, classes))], (classes,)
+    else:
+        raise InvalidArgument(
+            f"the output {output.name!r} has shape {shape}, which is not one score for "
+            f"each class; for a detector, give --head {'|'.join(pictures.HEADS)}"
+        )
+    (last,) = layers[-1]._parts
+    assert isinstance(last, pictures.Detections | pictures.TopK)
+    head = Head(last, score, labels)
+    head.check_classes(shape)
+    return head, layers
 
 
 def _classes_of_detector(kind: str, shape: Sequence[int]) -> int | None:

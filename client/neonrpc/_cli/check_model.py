@@ -18,6 +18,7 @@ from .._model import Model
 from .._report import describe_arithmetic
 from .answers import Head
 from .model_file import ModelFile
+from .model_names import require_onnx_file
 from .target import open_target
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def _judged(name: str, judgement: "Judgement") -> dict[str, Any]:
 
 
 def check_model(options: argparse.Namespace) -> int:
+    require_onnx_file(options.model, "check needs the ONNX file, to run it in onnxruntime")
     import_extra("onnxruntime", "check", "checking a model")
     files = [*options.files, *options.input]
     file = ModelFile(options.model, options, files)
@@ -125,7 +127,7 @@ def _answer(device: Device, file: ModelFile, head: Head, made_up: dict[str, Arra
     with file.loaded(device, file.whole) as model, model.stream() as stream:
         outputs = dict(zip(file.outputs, as_results(stream.step(as_argument(first))), strict=True))
     heading = "The first frame's answer follows from the output that is judged below:"
-    return f"{heading}\n{head.describe([head.answers(outputs)])}"
+    return f"{heading}\n{head.describe(head.answers(outputs))}"
 
 
 def _costs(report: dict[str, Any]) -> dict[str, str]:

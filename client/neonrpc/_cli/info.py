@@ -1,4 +1,4 @@
-"""Show a server's version, processor, back end and limits.
+"""Show a server's version, processor, back end, limits and models.
 
 example:
   neonrpc info ssh://pi@board
@@ -9,7 +9,7 @@ import json
 from dataclasses import asdict
 
 from .._contract.sizes import format_size
-from .._display import describe, table
+from .._display import describe, printable, table
 from .target import add_json, add_target, open_target
 
 
@@ -34,3 +34,4 @@ def main(options: argparse.Namespace) -> None:
     print(f"features: {', '.join(info.features)}")
     print(f"operators: {', '.join(info.operators) or 'none reported'}")
     print(f"types: {', '.join(info.dtypes) or 'none reported'}")
+    print(f"models: {printable(', '.join(info.models)) or 'none'}")

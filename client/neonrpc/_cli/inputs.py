@@ -1,8 +1,8 @@
 """Which of a command's files goes to which of a model's inputs, and as what."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
 
 from .._arguments.tensors import as_typed
 from .._contract.errors import InvalidArgument
@@ -10,10 +10,8 @@ from .._contract.tensors import FLOAT32, Array, Shape, wrong_shape
 from .files import archived_names, is_archive
 from .picture_flags import PictureFlags
 from .pictures import Picture, made_up_picture, picture_axes, read_picture
-from .sound import Recording, is_sound
-
-if TYPE_CHECKING:
-    from .._onnx.ports import Port
+from .ports import Port
+from .sound import Recording, frame_shape, is_sound
 
 
 class Tensors(NamedTuple):
@@ -25,7 +23,7 @@ Source: TypeAlias = Tensors | Picture | Recording
 
 
 def read_sources(
-    ports: Sequence["Port"],
+    ports: Sequence[Port],
     files: Sequence[str],
     flags: PictureFlags,
     rate: float | None,
@@ -33,10 +31,10 @@ def read_sources(
 ) -> dict[str, Source]:
     """`files` are FILE or NAME=FILE. `rate` is the model's sample rate, if that is known."""
     fed, sources = {port.name: port for port in ports}, dict[str, Source]()
-    paths = _assign(fed, files, needs_all)
+    paths = assign_files(fed, files, needs_all)
     for name, path in paths.items():
         if is_sound(path):
-            sources[name] = Recording(fed[name], path, rate)
+            sources[name] = Recording(path, rate, frame_shape(fed[name], path))
         elif isinstance(found := read_picture(fed[name], flags, path), Picture):
             sources[name] = found
         else:
@@ -57,7 +55,7 @@ def read_sources(
     return sources
 
 
-def _assign(fed: Mapping[str, "Port"], files: Sequence[str], needs_all: bool) -> dict[str, str]:
+def assign_files(fed: Collection[str], files: Sequence[str], needs_all: bool) -> dict[str, str]:
     listed = ", ".join(map(repr, fed))
     paths: dict[str, str] = {}
 
@@ -74,7 +72,7 @@ def _assign(fed: Mapping[str, "Port"], files: Sequence[str], needs_all: bool) ->
             raise InvalidArgument(f"{text!r} names no input; the model is fed {listed}")
         elif is_archive(text) and len(fed) > 1:  # it gives inputs by name
             stored = archived_names(os.path.expanduser(text))
-            if fed.keys().isdisjoint(stored):
+            if set(fed).isdisjoint(stored):
                 raise InvalidArgument(f"{text} names no input; the model is fed {listed}")
             for name in stored:
                 if name in fed:
@@ -89,7 +87,7 @@ def _assign(fed: Mapping[str, "Port"], files: Sequence[str], needs_all: bool) ->
     return paths
 
 
-def _framed(port: "Port", array: Array) -> Tensors:
+def _framed(port: Port, array: Array) -> Tensors:
     if port.fits(array.shape):
         return Tensors(array[None], False)
     if array.ndim and port.fits(array.shape[1:]):
@@ -107,7 +105,7 @@ def _without_ones(shape: Shape) -> list[int]:
     return [extent for extent in shape if extent != 1]
 
 
-def _typed(port: "Port", array: Array) -> Array:
+def _typed(port: Port, array: Array) -> Array:
     """So that a value which does not fit is refused before any frame runs."""
     if port.dtype is None or port.dtype == FLOAT32:
         return array

@@ -1,10 +1,9 @@
 """An ONNX file as a command has it: with its flags, the layers around it, and frames to feed it."""
 
 import argparse
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,26 +13,23 @@ from .._contract import graph
 from .._contract.errors import InvalidArgument
 from .._contract.layers import ARITHMETICS, PRECISIONS
 from .._contract.tensors import Array
-from .._device import Device
 from .._display import printable, shape_text
 from .._extras import import_extra
 from .._layers.graph import Graph
 from .._layers.layer import Layer, Sequential
-from .._model import Model
-from .answers import Head, read_head
+from .._runtime.made_up import made_up_inputs
+from .answers import head_after, read_head
 from .files import is_image
-from .inputs import Tensors, read_sources
-from .model_flags import advice_in_flags, in_flags, likely_state, missing_flags, read_model_flags
+from .inputs import Source, Tensors, read_sources
+from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
 from .picture_flags import read_picture_flags
-from .pictures import Picture
+from .pictures import FittedPicture
+from .ports import Port
+from .runnable import Runnable, ragged_outputs
 from .sound import Recording, is_sound, stated_rate
 
 
-def is_model_file(text: str) -> bool:
-    return "." in text or os.path.dirname(text) != ""
-
-
-class ModelFile:
+class ModelFile(Runnable):
     def __init__(
         self, path: str, options: argparse.Namespace, files: Sequence[str], needs_all: bool = False
     ) -> None:
@@ -46,7 +42,7 @@ class ModelFile:
         self.precision = choice("--precision", options.precision or "float32", PRECISIONS)
         self.arithmetic = choice("--arithmetic", options.arithmetic or "float32", ARITHMETICS)
         head = read_head(options)
-        picture_flags = read_picture_flags(options, head)
+        self.name, self.picture_flags = Path(path).stem, read_picture_flags(options, head)
         source = OnnxFile(path)
         self.proto, flags = source.model, ""
         try:
@@ -56,7 +52,8 @@ class ModelFile:
             self.graph = Graph.from_onnx(path, **self.arguments)
             self.ports = self.graph._part.importer.ports
             rate = stated_rate(self.proto, ports.constants)
-            self.sources = read_sources(self.ports.fed, files, picture_flags, rate, needs_all)
+            fed = [Port(*port) for port in self.ports.fed]
+            self.sources = self._read_sources(fed, files, rate, needs_all)
             self._point_out_single_steps()
             if not self.graph._part.fixed:
                 self._fix_shapes(path)
@@ -67,52 +64,34 @@ class ModelFile:
         if likely_state(ports):
             flags = printable(missing_flags(self.ports, needs_shapes=False))
             print(f"neonrpc: some inputs look like state; if so, add {flags}", file=sys.stderr)
-        sources = self.sources.values()
-        self.has_time = any(each.has_time for each in sources)
-        self.picture = next((each for each in sources if isinstance(each, Picture)), None)
-        self.recording = next((each for each in sources if isinstance(each, Recording)), None)
         self._is_made_up = not files or len(self.sources) < len(self.fixed.inputs)
-        labels = getattr(options, "labels", None)
-        self.head = Head(head, options.score, labels, self.fixed) if head else None
+        self._after: list[Layer] = []
+        if head:
+            labels = getattr(options, "labels", None)
+            self.head, self._after = head_after(self.fixed, head, options.score, labels)
         # A chain has one input, so the pictures of a model with several are prepared beforehand.
         self.takes_picture = self.picture is not None and len(self.fixed.inputs) == 1
-        before = self.picture.layers if self.picture and self.takes_picture else []
-        after = self.head.layers if self.head else []
-        self.whole: Layer = (
-            Sequential(*before, self.graph, *after) if before + after else self.graph
-        )
+        fitted = self.picture if self.takes_picture else None
+        self.whole = self.chain_after(fitted.layers if isinstance(fitted, FittedPicture) else [])
         self.outputs = self.head.outputs if self.head else list(self.graph._part.outputs)
+        self.kept, self.ragged = self.outputs, ragged_outputs(self.head, self.fixed)
+
+    def chain_after(self, before: Sequence[Layer]) -> Layer:
+        after = self._after
+        return Sequential(*before, self.graph, *after) if before or after else self.graph
 
     @property
     def fixed(self) -> graph.Graph:
         assert self.graph._part.fixed
         return self.graph._part.fixed
 
-    @contextmanager
-    def loaded(
-        self, device: Device, layer: Layer, arithmetic: str | None = None
-    ) -> Iterator[Model]:
-        """`graph` or `whole`, as the flags say, but for any other `arithmetic`."""
-        arithmetic = arithmetic or self.arithmetic
-        try:
-            with device.load(layer, precision=self.precision, arithmetic=arithmetic) as model:
-                yield model
-        except InvalidArgument as error:
-            raise InvalidArgument(advice_in_flags(str(error), self._is_made_up)) from None
+    def made_up(self) -> dict[str, Array]:
+        return made_up_inputs(self.fixed, np.random.default_rng(0))
 
-    def frames_for_graph(self, device: Device) -> dict[str, Array]:
-        """With a leading axis of time. The board prepares the pictures."""
-        frames = {name: source.frames for name, source in self.sources.items()}
-        for name, source in self.sources.items():
-            if isinstance(source, Picture):
-                with device.load(Sequential(*source.layers)) as prepare:
-                    frames[name] = np.stack([prepare(frame) for frame in source.frames])
-        return frames
-
-    def frames_for_whole(self, device: Device) -> dict[str, Array]:
-        if self.takes_picture:
-            return {name: source.frames for name, source in self.sources.items()}
-        return self.frames_for_graph(device)
+    def _read_sources(
+        self, fed: Sequence[Port], files: Sequence[str], rate: float | None, needs_all: bool
+    ) -> dict[str, Source]:
+        return read_sources(fed, files, self.picture_flags, rate, needs_all)
 
     def _point_out_single_steps(self) -> None:
         """A model with state is meant for many steps, which an open shape may take as one."""
@@ -133,7 +112,7 @@ class ModelFile:
 
     def _fix_shapes(self, path: str) -> None:
         shapes = {
-            name: source.shape if isinstance(source, Picture) else source.frames.shape[1:]
+            name: source.shape if isinstance(source, FittedPicture) else source.frames.shape[1:]
             for name, source in self.sources.items()
         }
         for port in self.ports.fed:

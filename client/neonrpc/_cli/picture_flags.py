@@ -44,7 +44,7 @@ class PictureFlags:
     fit: str
     bgr: bool
     mean: tuple[float, ...]  # this and the next: one value, or three in the model's order
-    std: tuple[float, ...]
+    std: tuple[float, ...]  # empty if a saved model scales its pixels in some unknown way
     decode: str | None
 
     @property

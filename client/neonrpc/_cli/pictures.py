@@ -1,10 +1,12 @@
 """A picture as a model's input: what is sent, and the layers that prepare it on the board."""
 
 import io
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
+from .._contract import pictures
 from .._contract.errors import InvalidArgument
 from .._contract.jpeg import read_header
 from .._contract.tensors import UINT8, Array, Shape, wrong_shape
@@ -15,11 +17,10 @@ from .._layers.layer import Layer
 from .._layers.pictures import Decode, Letterbox
 from .files import is_image, is_jpeg, pillow, read_image, read_input, read_jpeg
 from .picture_flags import PictureFlags
+from .ports import Port
 
-if TYPE_CHECKING:
-    from .._onnx.ports import Port
-
-_MADE_UP_SIZE = (720, 1280)
+MADE_UP_SIZE = (720, 1280)
+NORMALISING = "(x - mean) / std"
 
 
 class PictureAxes(NamedTuple):
@@ -44,51 +45,86 @@ def picture_axes(extents: tuple[int | str, ...] | None) -> PictureAxes | None:
 
 
 class Picture:
-    """`frames` has a leading axis of time. Each is in `format`, or is [1, height, width, c]."""
+    """`frames` has a leading axis of time. Each is for `decode`, or is [1, height, width, c]."""
 
     def __init__(
-        self, port: "Port", flags: PictureFlags, name: str, data: Array, format: str | None
+        self,
+        name: str,
+        data: Array,
+        decode: pictures.Decode | None,
+        flags: PictureFlags,
+        channels: int,
     ) -> None:
-        axes = picture_axes(port.extents)
-        assert axes
-        self.name, self.flags, self.channels, self._format = name, flags, axes.channels, format
-        _check_flags(port, axes, flags)
-        if format is None and data.ndim == 2:
+        self.name, self.flags, self.channels, self._decode = name, flags, channels, decode
+        if decode is None and data.ndim == 2:
             data = data[..., None]
-        self.frames, self.has_time, own_size = _frames(name, data, format)
-        self.layers: list[Layer] = []
-        if format and axes.channels == 1:
-            raise InvalidArgument(f"--decode gives colour, but the input {port.name!r} is grey")
-        if format:
-            self.layers.append(Decode(format, order="BGR" if flags.bgr else "RGB"))
-        elif self.frames.shape[-1] != axes.channels:
-            raise wrong_shape(name, data.shape, f"[height, width, {axes.channels}]")
-        elif flags.bgr:
+        self.frames, self.has_time, self.size = _frames(name, data, decode)
+        if decode is None and self.frames.shape[-1] != channels:
+            raise wrong_shape(name, data.shape, f"[height, width, {channels}]")
+        if decode is None and flags.bgr:
             self.frames = self.frames[..., ::-1]
-        size = axes.size or own_size
-        self.layers += _fitting(flags.fit, own_size, size)
-        self.shape = (1, axes.channels, *size) if axes.is_planar else (1, *size, axes.channels)
-        if axes.is_planar:
-            self.layers.append(Transpose((0, 3, 1, 2)))
-        if flags.normalises:
-            per_channel = (-1, 1, 1) if axes.is_planar else (-1,)
-            mean, std = (np.reshape(each, per_channel) for each in (flags.mean, flags.std))
-            self.layers.append(Expression("(x - mean) / std", mean=mean, std=std))
-        if len(port.extents or ()) == 3:
-            self.shape = self.shape[1:]
-            self.layers.append(Reshape(self.shape))
 
     def pixels(self, device: Device) -> Array:
         """The first frame at its own size: upright, and RGB or grey."""
-        if self._format == "jpeg" or is_image(self.name):
+        rule = self._decode
+        if (rule and rule.format == "jpeg") or is_image(self.name):
             return read_image(self.name, "RGB")
-        if self._format:
-            with device.load(Decode(self._format)) as decode:
+        if rule:
+            layer = Decode(rule.format, rule.size or None, colours=rule.colours)
+            with device.load(layer) as decode:
                 return np.asarray(decode(self.frames[0])[0])
         return self.frames[0, 0, ..., ::-1] if self.flags.bgr else self.frames[0, 0]
 
 
-def _check_flags(port: "Port", axes: PictureAxes, flags: PictureFlags) -> None:
+class FittedPicture(Picture):
+    """With the `layers` that make it a graph's input, of this `shape`."""
+
+    def __init__(
+        self, port: Port, flags: PictureFlags, name: str, data: Array, format: str | None
+    ) -> None:
+        axes = picture_axes(port.extents)
+        assert axes
+        _check_flags(port, axes, flags, format)
+        decode = pictures.Decode(format) if format else None
+        super().__init__(name, data, decode, flags, axes.channels)
+        self.shape = _input_shape(port, axes, axes.size or self.size)
+        self.layers = _preparing(port, axes, flags, format, self.size)
+
+
+def preparing_any_picture(port: Port, flags: PictureFlags) -> list[Layer]:
+    """For an input of a fixed size. As in `read_picture`, only a colour model's JPEG is decoded."""
+    axes = picture_axes(port.extents)
+    assert axes
+    format = flags.decode or "jpeg"
+    decoded = None if format == "jpeg" and axes.channels == 1 else format
+    _check_flags(port, axes, flags, decoded)
+    return _preparing(port, axes, flags, decoded, None)
+
+
+def _preparing(
+    port: Port, axes: PictureAxes, flags: PictureFlags, format: str | None, own: Shape | None
+) -> list[Layer]:
+    size = axes.size or own
+    assert size
+    layers: list[Layer] = [Decode(format, order="BGR" if flags.bgr else "RGB")] if format else []
+    layers += _fitting(flags.fit, own, size)
+    if axes.is_planar:
+        layers.append(Transpose((0, 3, 1, 2)))
+    if flags.normalises:
+        per_channel = (-1, 1, 1) if axes.is_planar else (-1,)
+        mean, std = (np.reshape(each, per_channel) for each in (flags.mean, flags.std))
+        layers.append(Expression(NORMALISING, mean=mean, std=std))
+    if len(shape := _input_shape(port, axes, size)) == 3:
+        layers.append(Reshape(shape))
+    return layers
+
+
+def _input_shape(port: Port, axes: PictureAxes, size: Shape) -> Shape:
+    shape = (axes.channels, *size) if axes.is_planar else (*size, axes.channels)
+    return shape if len(port.extents or ()) == 3 else (1, *shape)
+
+
+def _check_flags(port: Port, axes: PictureAxes, flags: PictureFlags, format: str | None) -> None:
     subject = f"the input {port.name!r}"
     if "--fit" in flags.given and axes.size is None:
         raise InvalidArgument(f"--fit needs a size, but {subject} is {port.describe()}")
@@ -96,10 +132,18 @@ def _check_flags(port: "Port", axes: PictureAxes, flags: PictureFlags) -> None:
         raise InvalidArgument(f"--mean and --std give floats, but {subject} is {port.dtype}")
     if max(len(flags.mean), len(flags.std)) > axes.channels:
         raise InvalidArgument(f"{subject} is grey, so --mean and --std take one number each")
+    if format and axes.channels == 1:
+        raise InvalidArgument(f"--decode gives colour, but {subject} is grey")
 
 
-def _frames(name: str, data: Array, format: str | None) -> tuple[Array, bool, Shape]:
+def _frames(name: str, data: Array, decode: pictures.Decode | None) -> tuple[Array, bool, Shape]:
     """With a leading axis of time, whether the file had one, and the picture's size."""
+    format = decode.format if decode else None
+    if decode and decode.size:  # a frame may then be flat, or have padded rows
+        rows = decode.size[0] if format == "yuyv" else decode.size[0] * 3 // 2
+        is_one = data.ndim < 2 or (len(data) == rows and data.shape[1] < math.prod(decode.size))
+        frames = data[None] if is_one or not data.size else data
+        return frames, len(frames) > 1, decode.size
     if format == "jpeg":
         return data[None], False, read_header(data).upright_size
     if format is None:
@@ -116,17 +160,19 @@ def _frames(name: str, data: Array, format: str | None) -> tuple[Array, bool, Sh
     return frames if format else frames[:, None], len(frames) > 1, size
 
 
-def _fitting(fit: str, own: Shape, size: Shape) -> list[Layer]:
+def _fitting(fit: str, own: Shape | None, size: Shape) -> list[Layer]:
     if fit in ("letterbox", "corner"):
         return [Letterbox(size, centred=fit == "letterbox")]
     if fit == "stretch":
         return [Interpolate(size, layout="NHWC", like="opencv")]
+    if own is None:
+        raise InvalidArgument("--fit crop depends on the picture's size, so it cannot be saved")
     scale = max(wanted / side for wanted, side in zip(size, own, strict=True))
     covering = [round(side * scale) for side in own]
     return [Interpolate(covering, layout="NHWC", like="pillow"), Crop(size, layout="NHWC")]
 
 
-def read_picture(port: "Port", flags: PictureFlags, path: str) -> Picture | Array:
+def read_picture(port: Port, flags: PictureFlags, path: str) -> FittedPicture | Array:
     """An array if the file is to be fed as it is: it is no picture, or the input takes none."""
     axes = picture_axes(port.extents)
     if axes is None:
@@ -134,8 +180,8 @@ def read_picture(port: "Port", flags: PictureFlags, path: str) -> Picture | Arra
     if flags.decode == "jpeg" or (is_jpeg(path) and not flags.decode):
         data = read_jpeg(path)
         if axes.channels == 3:
-            return Picture(port, flags, path, data, "jpeg")
-        return Picture(port, flags, path, read_image(path, "L"), None)
+            return FittedPicture(port, flags, path, data, "jpeg")
+        return FittedPicture(port, flags, path, read_image(path, "L"), None)
     if is_image(path) and flags.decode:
         raise InvalidArgument(f"--decode {flags.decode} takes a .npy file of frames, not {path}")
     if is_image(path):
@@ -143,28 +189,35 @@ def read_picture(port: "Port", flags: PictureFlags, path: str) -> Picture | Arra
     else:
         data = read_input(port.name, path)
     if data.dtype == UINT8 and (flags.given or is_image(path)):
-        return Picture(port, flags, path, data, flags.decode)
+        return FittedPicture(port, flags, path, data, flags.decode)
     return data
 
 
-def made_up_picture(port: "Port", flags: PictureFlags) -> Picture:
-    """Smooth, with a little noise, so that its JPEG costs about what a photograph's does."""
+def made_up_picture(port: Port, flags: PictureFlags) -> FittedPicture:
     axes = picture_axes(port.extents)
     assert axes
     if axes.size is None:
         raise InvalidArgument(f"the file leaves the shape of {port.name!r} open: {port.describe()}")
-    (height, width), random = _MADE_UP_SIZE, np.random.default_rng(0)
-    rows, columns, channels = np.ogrid[:height, :width, : axes.channels]
-    waves = 128 + 60 * np.sin(rows / 23 + channels) + 60 * np.sin(columns / 37 + 2 * channels)
-    data = (waves + random.integers(-6, 7, waves.shape)).astype(UINT8)
-    if flags.decode == "jpeg":
+    data = made_up_data(flags.decode, axes.channels, MADE_UP_SIZE)
+    return FittedPicture(port, flags, made_up_name(MADE_UP_SIZE), data, flags.decode)
+
+
+def made_up_name(size: Shape) -> str:
+    return f"a made-up picture of {shape_text(size)}"
+
+
+def made_up_data(format: str | None, channels: int, size: Shape) -> Array:
+    """Smooth, with a little noise, so that its JPEG costs about what a photograph's does."""
+    (height, width), random = size, np.random.default_rng(0)
+    rows, columns, planes = np.ogrid[:height, :width, :channels]
+    waves = 128 + 60 * np.sin(rows / 23 + planes) + 60 * np.sin(columns / 37 + 2 * planes)
+    data: Array = (waves + random.integers(-6, 7, waves.shape)).astype(UINT8)
+    if format == "jpeg":
         pillow("Image").fromarray(data.squeeze()).save(file := io.BytesIO(), "JPEG", quality=80)
-        data = np.frombuffer(file.getvalue(), UINT8)
-    elif flags.decode:
-        shape = (height, width, 2) if flags.decode == "yuyv" else (height * 3 // 2, width)
-        data = np.resize(data, shape)
-    name = f"a made-up picture of {shape_text(_MADE_UP_SIZE)}"
-    return Picture(port, flags, name, data, flags.decode)
+        return np.frombuffer(file.getvalue(), UINT8)
+    if format:
+        return np.resize(data, (height, width, 2) if format == "yuyv" else (height * 3 // 2, width))
+    return data
 
 
 def as_pixels(name: str, y: Array, source: Picture | None) -> Array:
@@ -181,6 +234,11 @@ def as_pixels(name: str, y: Array, source: Picture | None) -> Array:
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise InvalidArgument(f"{name} has NaNs or infinities; write a .npz file")
     if y.dtype.kind == "f" and source and is_like_source:
+        if not source.flags.std:
+            raise InvalidArgument(
+                f"{name} is on the scale of the model's own Expression, which cannot be undone "
+                "here; write a .npz file"
+            )
         pixels = (pixels * np.array(source.flags.std) + source.flags.mean).clip(0, 255)
     else:
         white = 1 if y.dtype.kind in "fb" else 255

@@ -1,4 +1,4 @@
-"""Time an ONNX file on the board, and say whether it keeps up.
+"""Time a model on the board, and say whether it keeps up.
 
 It takes the files and flags of `run`, and times all that the board does for a frame: decoding, the
 network and its head. It lists the costliest steps with their shapes, and totals by operator.
@@ -10,6 +10,7 @@ tries other numbers of lanes to find how many sources fit.
 examples:
   neonrpc profile ssh://pi@board detector.onnx --threads 1,2,4 --plot detector.png
   neonrpc profile local yolov8n.onnx photo.jpg --std 255 --head yolov8
+  neonrpc profile pi.local detector photo.jpg
   neonrpc profile pi.local vad.onnx --shape input=1x576 --constant sr=16000 --state state=stateN \\
     --period 32ms --lanes 8
 """
@@ -19,21 +20,17 @@ import json
 import re
 import sys
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from .._bench.profile import LONGEST_CALL, Profile, Profiler, describe_saving, most_lanes
 from .._contract.errors import InvalidArgument, LimitExceeded, refuse
 from .._contract.sizes import format_size
 from .._display import describe, duration, printable, table
 from .._report import Measurement, Report, as_document, describe_arithmetic
-from .._runtime.made_up import made_up_inputs
-from .model_file import ModelFile
 from .model_flags import add_model_flags
+from .model_names import find_model, open_model
 from .plots import Plot
 from .progress import with_progress
 from .target import add_json, add_target, check_threads, counts, open_target
@@ -61,7 +58,9 @@ def _period(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument(
+        "model", metavar="MODEL", help="an ONNX file, a saved file, or a name on the server"
+    )
     parser.add_argument("--period", type=_period, default=0.0, help="between frames, like 32ms")
     parser.add_argument("--lanes", metavar="N", type=int, help="sources in one stream")
     parser.add_argument(
@@ -124,13 +123,15 @@ def main(options: argparse.Namespace) -> int:
     if options.lanes is not None and lanes < 1:
         raise refuse("--lanes", options.lanes, "a positive number")
     plot = Plot(options.plot) if options.plot else None
-    file = ModelFile(options.model, options, [*options.files, *options.input])
-    frame = made_up_inputs(file.fixed, np.random.default_rng(0))
-    if file.picture and not file.takes_picture:
-        print("neonrpc: with several inputs, preparing a picture is not timed", file=sys.stderr)
-    name = printable(Path(options.model).stem) + f" every {duration(period)}" * bool(period)
-    with open_target(options) as device, file.loaded(device, file.whole) as model:
-        frame |= {name: frames[0, ...] for name, frames in file.frames_for_whole(device).items()}
+    with ExitStack() as stack:
+        device = stack.enter_context(open_target(options))
+        found = find_model(device, options.model)
+        file = open_model(device, found, options, [*options.files, *options.input])
+        if file.picture and not file.takes_picture:
+            why = "for a server's bare graph" if file.is_named else "with several inputs"
+            print(f"neonrpc: {why}, preparing a picture is not timed", file=sys.stderr)
+        name = printable(file.name) + f" every {duration(period)}" * bool(period)
+        model, frame = stack.enter_context(file.opened(device)), file.one_frame(device)
         info, profiler = device.info(), Profiler(model, frame, period)
         threads, limit = options.threads or [info.threads], info.limits["max_lanes"]
         check_threads(threads, info)
@@ -148,7 +149,7 @@ def main(options: argparse.Namespace) -> int:
             if lanes and period:
                 trial = partial(profiler.measure, min(seconds, _TRIAL_FRAMES * period), count)
                 details[-1]["lanes_that_fit"] = most_lanes(trial, profile, limit)
-        if file.precision != "float32":
+        if file.precision != "float32" and not file.is_named:
             # A model that runs only at its precision needs no comparing.
             with (
                 suppress(LimitExceeded, InvalidArgument),

@@ -1,17 +1,19 @@
-"""Run an ONNX file on a photograph, a recording or arrays, or run one kernel.
+"""Run a model on a photograph, a recording or arrays, or run one kernel.
 
-An ONNX file takes FILE or NAME=FILE for each input: a JPEG, PNG, WAV or .npy file, or an .npz that
-has them by name. With --head it prints the answer: labels with their scores, or boxes. -o saves the
-outputs by name in an .npz, or the only one as a picture or a WAV file.
+MODEL is an ONNX file, a saved file, or a name on the server. It takes FILE or NAME=FILE for each
+input: a JPEG, PNG, WAV or .npy file, or an .npz that has them by name. With --head, or if it was
+saved with one, it prints the answer: labels with their scores, or boxes. -o saves the outputs by
+name in an .npz, or the only one as a picture or a WAV file.
 Inputs with a leading axis of time are streamed frame by frame, and the outputs then have it too.
 
-KERNEL is a method of Device. Its arguments follow in order, or by name as NAME=VALUE or
---NAME VALUE. A value is a file, a number, a size like 480x640 (height first), true, false, none
-or a word.
+KERNEL is a method of Device, and hides a model of that name. Its arguments follow in order, or by
+name as NAME=VALUE or --NAME VALUE. A value is a file, a number, a size like 480x640 (height first),
+true, false, none or a word.
 
 examples:
   neonrpc run pi.local yolov8n.onnx photo.jpg --std 255 --head yolov8 --draw boxes.jpg
   neonrpc run local classifier.onnx photo.png --fit crop --std 255 --labels labels.txt
+  neonrpc run pi.local detector photo.jpg --labels coco.txt
   neonrpc run pi.local enhancer.onnx noisy.wav -o clean.wav
   neonrpc run pi.local denoiser.onnx mix=frames.npy --state cache=cache_out -o clean.npz
   neonrpc run pi.local exp x.npy -o y.npy
@@ -24,22 +26,23 @@ import argparse
 import inspect
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._arguments.options import choice
-from .._contract.errors import InvalidArgument
+from .._contract.errors import Error, InvalidArgument
 from .._display import duration
 from .._kernels import Kernels
 from .files import is_image, read_array, write_array
-from .model_file import is_model_file
 from .model_flags import add_model_flags, refuse_model_flags
 from .run_model import SAVED_AS, run_model
 from .target import add_target, open_target
 
 _KERNELS = [name for name in vars(Kernels) if not name.startswith("_")]
+_BRIEF_SECONDS = 2
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -53,7 +56,9 @@ class _ByName(argparse.Action):
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
     parser.add_argument(
-        "kernel", metavar="KERNEL", help=f"an ONNX file, or one of {', '.join(_KERNELS)}"
+        "kernel",
+        metavar="MODEL|KERNEL",
+        help=f"an ONNX file, a saved file, a name on the server, or one of {', '.join(_KERNELS)}",
     )
     parser.add_argument("arguments", metavar="ARGUMENT", nargs="*", help="VALUE or NAME=VALUE")
     parser.add_argument(
@@ -95,20 +100,40 @@ def _value(text: str) -> Any:
 
 
 def main(options: argparse.Namespace) -> None:
+    kernel = _kernel_named(options.kernel)
     # --output is also the long form of -o.
-    is_model = is_model_file(options.kernel)
-    files = [text for text in options.outputs if not is_model or text.lower().endswith(SAVED_AS)]
+    files = [text for text in options.outputs if kernel or text.lower().endswith(SAVED_AS)]
     if files:
         options.output = files[-1]
         options.outputs = [text for text in options.outputs if text not in files]
-    if is_model:
-        return run_model(options)
-    refuse_model_flags(options)
-    return _run_kernel(options)
+    if kernel is None:
+        return run_model(options, _KERNELS)
+    try:
+        refuse_model_flags(options)
+        return _run_kernel(kernel, options)
+    except InvalidArgument as error:
+        if not _serves(options):
+            raise
+        raise InvalidArgument(
+            f"{error}\n{options.kernel!r} is a kernel, which hides the server's model of that "
+            "name; rename the model's file, or run a copy of it here"
+        ) from None
 
 
-def _run_kernel(options: argparse.Namespace) -> None:
-    kernel = choice("KERNEL", options.kernel, _KERNELS)
+def _kernel_named(text: str) -> str | None:
+    with suppress(InvalidArgument):
+        return choice("KERNEL", text, _KERNELS)
+    return None
+
+
+def _serves(options: argparse.Namespace) -> bool:
+    """It is asked only to explain a failure, so it does not wait long."""
+    with suppress(Error), open_target(options) as device:
+        return options.kernel in device.with_options(timeout=_BRIEF_SECONDS).info().models
+    return False
+
+
+def _run_kernel(kernel: str, options: argparse.Namespace) -> None:
     texts = [*options.arguments, *options.named]
     positional: list[Any] = [texts.pop(0)] if kernel == "evaluate" and texts else []
     named: dict[str, Any] = {}

@@ -1,16 +1,18 @@
-"""`neonrpc run` for an ONNX file."""
+"""`neonrpc run` for a model."""
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import TypeAlias
 
 import numpy as np
 
-from .._bench.calls import as_argument, as_results
+from .._bench.calls import as_argument, as_results, without_state
 from .._bench.profile import Profiler
 from .._contract.errors import InvalidArgument
 from .._contract.tensors import Array
+from .._device import Device
 from .._display import duration, printable
 from .._report import describe_arithmetic
 from .._stream import Stream
@@ -24,8 +26,9 @@ from .files import (
     write_array,
     write_arrays,
 )
-from .model_file import ModelFile
+from .model_names import find_model, open_model
 from .pictures import as_pixels
+from .runnable import Runnable
 from .sound import is_sound
 from .target import open_target
 
@@ -46,53 +49,62 @@ def _blocks(stream: Stream, frames: _Block, names: Sequence[str], most: int) -> 
         start, size = start + size, min(max(_BLOCK_BYTES // (frame_bytes + 1), 1), most)
 
 
-def run_model(options: argparse.Namespace) -> None:
-    if options.named:
-        raise InvalidArgument(
-            f"--{options.named[0].partition('=')[0]} is for a kernel, not a model"
-        )
-    if options.output:
-        check_output(options.output, SAVED_AS)
-    file = ModelFile(options.kernel, options, options.arguments, needs_all=True)
-    if options.draw:
-        _check_drawing(options.draw, file)
-    if options.output and not is_archive(options.output):
-        _check_one_output(options.output, file)
-    head = file.head
-    if head:
-        ragged = set(head.outputs if head.has_boxes else ())
-    else:
-        ragged = {output.name for output in file.fixed.outputs if output.length is not None}
-    blocks, compute = [], 0.0
+def _run(device: Device, file: Runnable) -> tuple[list[_Block], float]:
+    """The results, and the seconds that the board computed for."""
+    frames, blocks, compute = file.frames_for_whole(device), [], 0.0
+    with file.opened(device) as model, ExitStack() as stack:
+        if file.arithmetic != "float32":
+            used = Profiler(model, file.one_frame(device)).arithmetic()
+            print(describe_arithmetic(file.arithmetic, used, device.info()), file=sys.stderr)
+        coming: Iterable[_Block]
+        if file.is_one_call:
+            (x,) = frames.values()
+            results = as_results(without_state(model, model(x[0, ...])))
+            coming = [{name: y[None] for name, y in zip(file.outputs, results, strict=True)}]
+        else:
+            stream = stack.enter_context(model.stream())
+            coming = _blocks(stream, frames, file.outputs, 1 if file.ragged else _BLOCK_FRAMES)
+        for block in coming:
+            blocks.append({name: block[name] for name in file.kept})
+            compute += device.last_timing.compute if device.last_timing else 0
+    return blocks, compute
+
+
+def run_model(options: argparse.Namespace, kernels: Sequence[str]) -> None:
     with open_target(options) as device:
-        frames = file.frames_for_whole(device)
-        with file.loaded(device, file.whole) as model, model.stream() as stream:
-            if file.arithmetic != "float32":
-                used = Profiler(model, {name: x[0, ...] for name, x in frames.items()}).arithmetic()
-                print(describe_arithmetic(file.arithmetic, used, device.info()), file=sys.stderr)
-            for block in _blocks(stream, frames, file.outputs, 1 if ragged else _BLOCK_FRAMES):
-                blocks.append(block)
-                compute += device.last_timing.compute if device.last_timing else 0
+        found = find_model(device, options.kernel, kernels)
+        if options.named:
+            flag = options.named[0].partition("=")[0]
+            raise InvalidArgument(f"--{flag} is for a kernel, not a model")
+        if options.output:
+            check_output(options.output, SAVED_AS)
+        file = open_model(device, found, options, options.arguments, needs_all=True)
+        if options.draw:
+            _check_drawing(options.draw, file)
+        if options.output and not is_archive(options.output):
+            _check_one_output(options.output, file)
+        blocks, compute = _run(device, file)
         pixels = file.picture.pixels(device) if file.picture and options.draw else None
-    if head:
+    if head := file.head:
         answers = [
-            head.answers(dict(zip(block, frame, strict=True)))
+            each
             for block in blocks
-            for frame in zip(*block.values(), strict=True)
+            for step in zip(*block.values(), strict=True)
+            for each in head.answers(dict(zip(block, step, strict=True)))
         ]
         print(head.describe(answers))
         if pixels is not None:
             write_array(options.draw, draw_boxes(pixels, answers[0]))
-    outputs = _joined(blocks, file.has_time, ragged)
+    outputs = _joined(blocks, file.has_time, file.ragged)
     if options.output:
         _save(options.output, file, outputs)
         print(f"compute {duration(compute)}")
     elif not head:
-        for name, array in outputs.items():
+        for name, array in file.finished(outputs).items():
             print(f"{printable(name)}:\n{np.array2string(array)}")
 
 
-def _check_drawing(path: str, file: ModelFile) -> None:
+def _check_drawing(path: str, file: Runnable) -> None:
     check_output(path, IMAGE_SUFFIXES)
     if not (file.head and file.head.has_boxes):
         raise InvalidArgument("--draw needs boxes; give a detector's --head")
@@ -101,11 +113,11 @@ def _check_drawing(path: str, file: ModelFile) -> None:
     pillow("ImageDraw")
 
 
-def _check_one_output(path: str, file: ModelFile) -> None:
+def _check_one_output(path: str, file: Runnable) -> None:
     if file.head:
         raise InvalidArgument(f"{path} cannot hold an answer; write a .npz file, or use --draw")
-    if len(file.outputs) > 1:
-        names = ", ".join(map(repr, file.outputs))
+    if len(file.kept) > 1:
+        names = ", ".join(map(repr, file.kept))
         raise InvalidArgument(f"{path} holds one output; choose among {names} with --output")
     if is_sound(path) and file.recording is None:
         raise InvalidArgument(f"{path} takes its sample rate from the input, so give a WAV file")
@@ -125,13 +137,14 @@ def _joined(blocks: Sequence[_Block], has_time: bool, ragged: set[str]) -> dict[
     return outputs
 
 
-def _save(path: str, file: ModelFile, outputs: dict[str, Array]) -> None:
+def _save(path: str, file: Runnable, outputs: dict[str, Array]) -> None:
     name, first = next(iter(outputs.items()))
     subject = f"the output {name!r}"
+    outputs = file.finished(outputs)
     if is_archive(path):
         write_arrays(path, outputs)
     elif is_image(path):
-        write_array(path, as_pixels(subject, first, file.picture))
+        write_array(path, as_pixels(subject, outputs[name], file.picture))
     else:
         assert file.recording
         file.recording.write_result(path, subject, first if file.has_time else first[None])

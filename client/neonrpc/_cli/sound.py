@@ -5,22 +5,21 @@ import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._contract.errors import InvalidArgument
-from .._contract.tensors import Array
+from .._contract.tensors import Array, Shape
 from .._extras import import_extra
 from .files import replacing
-
-if TYPE_CHECKING:
-    from .._onnx.ports import Port
+from .ports import Port
 
 # What files call their sample rate, as an input or in their metadata.
 _RATE_NAMES = ("sr", "sample_rate", "samplerate", "sampling_rate")
 _KEPT_ENCODINGS = ("PCM_24", "PCM_32", "FLOAT", "DOUBLE")
 _SPECTRUM_BINS = (129, 161, 201, 241, 257, 481, 513, 1025, 2049)
+_WHOLE = -1  # an input of open length takes all of a recording as one frame
 _MOST_TRIMMED = 0.1  # a model may trim or pad a recording by this share, and keep its rate
 
 
@@ -44,9 +43,10 @@ def stated_rate(proto: Any, constants: Mapping[str, Array]) -> float | None:
 
 
 class Recording:
-    """`frames` has a leading axis of time. An input of open length takes all of it as one frame."""
+    """`frames` has a leading axis of time, and zeros after the last sample."""
 
-    def __init__(self, port: "Port", path: str, rate: float | None) -> None:
+    def __init__(self, path: str, rate: float | None, shape: Shape, late: int = 0) -> None:
+        """`shape` is a frame's. The model's samples come `late` after those that they are for."""
         soundfile = _soundfile()
         try:
             with open(path, "rb") as file, soundfile.SoundFile(file) as sound:
@@ -65,8 +65,8 @@ class Recording:
             )
         if not len(samples):
             raise InvalidArgument(f"{path} has no samples")
-        self._length = len(samples)
-        shape = _frame_shape(port, path, self._length)
+        self._length, self._late = len(samples), late
+        shape = tuple(self._length if extent == _WHOLE else extent for extent in shape)
         *channels, self._frame_length = [extent for extent in shape if extent != 1] or [1]
         if not channels:
             samples = samples.mean(1, keepdims=True)
@@ -74,10 +74,18 @@ class Recording:
             samples = samples.repeat(2, 1)
         elif samples.shape[1] != 2:
             raise InvalidArgument(f"{path} has {samples.shape[1]} channels; the model takes 2")
-        count = math.ceil(self._length / self._frame_length)
+        count = math.ceil((self._length + late) / self._frame_length)
         padded = np.pad(samples, ((0, count * self._frame_length - self._length), (0, 0)))
         by_frame = padded.reshape(count, self._frame_length, -1).transpose(0, 2, 1)
         self.frames, self.has_time = by_frame.reshape(count, *shape), count > 1
+
+    def aligned(self, samples: Array) -> Array:
+        """Those of a model's samples that stand for this recording's."""
+        return samples[self._late : self._late + self._length]
+
+    def join_frames(self) -> None:
+        self.frames, self.has_time = self.frames.reshape(1, -1), False
+        self._frame_length = self.frames.size
 
     def write_result(self, path: str, name: str, frames: Array) -> None:
         """At this recording's rate and depth, and without the zeros that filled its last frame."""
@@ -92,7 +100,7 @@ class Recording:
         if not np.isfinite(frames).all():
             raise InvalidArgument(f"{name} has NaNs or infinities; write a .npz file")
         by_sample = frames.reshape(len(frames), -1, length).transpose(0, 2, 1)
-        samples = by_sample.reshape(len(frames) * length, -1)[: self._length].astype(np.float32)
+        samples = self.aligned(by_sample.reshape(len(frames) * length, -1)).astype(np.float32)
         encoding = self._encoding if self._encoding in _KEPT_ENCODINGS else "PCM_16"
         if encoding.startswith("PCM") and (clipped := int((abs(samples) > 1).sum())):
             print(f"neonrpc: {clipped} samples were beyond full scale", file=sys.stderr)
@@ -101,7 +109,7 @@ class Recording:
             file.write(whole.getbuffer())
 
 
-def _frame_shape(port: "Port", path: str, length: int) -> list[int]:
+def frame_shape(port: Port, path: str) -> Shape:
     """Samples lie along the last axis that is not 1. One axis of 2 before it is left and right."""
     extents = port.extents or ()
     axes = [axis for axis, extent in enumerate(extents) if extent != 1]
@@ -115,8 +123,8 @@ def _frame_shape(port: "Port", path: str, length: int) -> list[int]:
         )
         if fixed in ([], [2]) and not has_features and last not in (0, *_SPECTRUM_BINS):
             shape = [extent if isinstance(extent, int) else 1 for extent in extents]
-            shape[axes[-1]] = last if isinstance(last, int) else length
-            return shape
+            shape[axes[-1]] = last if isinstance(last, int) else _WHOLE
+            return tuple(shape)
     raise InvalidArgument(
         f"{path} is sound, but the input {port} does not look like samples. For a model of "
         "spectra, put neonrpc.STFT or neonrpc.LogMel before it in Python"

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from .._contract.errors import InvalidArgument
 from .._contract.results import Info
+from .._contract.saved import SUFFIX
 from .._device import Device, connect, local
 from .._wire.credentials import read_token
 
-_FILE_SUFFIXES = (".onnx", ".npy", ".npz", ".json", ".png", ".jpg", ".jpeg", ".wav")
+_FILE_SUFFIXES = (".onnx", SUFFIX, ".npy", ".npz", ".json", ".png", ".jpg", ".jpeg", ".wav")
 
 
 def _target(text: str) -> str:
