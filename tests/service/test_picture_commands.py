@@ -262,7 +262,7 @@ def test_a_mean_and_std_for_another_scale_are_pointed_out(run):
         (["finder.onnx", "a.jpg", "--score=0.5"], "--score needs --head"),
         ([*FINDER, "a.jpg", "--output=rows", "--output=cells"], "--head takes one output"),
         (["m.onnx", "a.png", "--fit=crop"], "--shape x=1x3xNxN"),
-        (["exp", "floats.npy", "--bgr"], "--bgr needs an ONNX file"),
+        (["exp", "floats.npy", "--bgr"], "--bgr is for a model, not a kernel"),
     ],
 )
 def test_a_mistake_is_named(run, arguments, message):

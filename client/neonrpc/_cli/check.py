@@ -61,7 +61,7 @@ def _outcome(device: Device, check: Check) -> dict[str, Any]:
 def main(options: argparse.Namespace) -> int:
     if options.model:
         return check_model(options)
-    refuse_model_flags(options)
+    refuse_model_flags(options, "needs an ONNX file")
     with open_target(options) as device:
         info = device.info()
         outcomes = [_outcome(device, check) for check in with_progress(CHECKS, lambda c: c.name)]

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 from .._arguments.tensors import as_typed
 from .._contract.errors import InvalidArgument
+from .._contract.ports import Port
 from .._contract.tensors import FLOAT32, Array, Shape, wrong_shape
 from .files import archived_names, is_archive
 from .picture_flags import PictureFlags
 from .pictures import Picture, made_up_picture, picture_axes, read_picture
-from .ports import Port
 from .sound import Recording, frame_shape, is_sound
 
 

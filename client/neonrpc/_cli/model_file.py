@@ -24,7 +24,6 @@ from .inputs import Source, Tensors, read_sources
 from .model_flags import in_flags, likely_state, missing_flags, read_model_flags
 from .picture_flags import read_picture_flags
 from .pictures import FittedPicture
-from .ports import Port
 from .runnable import Runnable, ragged_outputs
 from .sound import Recording, is_sound, stated_rate
 
@@ -51,9 +50,8 @@ class ModelFile(Runnable):
             flags = missing_flags(ports, needs_shapes=not gives_shapes)
             self.graph = Graph.from_onnx(path, **self.arguments)
             self.ports = self.graph._part.importer.ports
-            rate = stated_rate(self.proto, ports.constants)
-            fed = [Port(*port) for port in self.ports.fed]
-            self.sources = self._read_sources(fed, files, rate, needs_all)
+            self.rate = stated_rate(self.proto, ports.constants)
+            self.sources = self._read_sources(files, needs_all)
             self._point_out_single_steps()
             if not self.graph._part.fixed:
                 self._fix_shapes(path)
@@ -88,10 +86,8 @@ class ModelFile(Runnable):
     def made_up(self) -> dict[str, Array]:
         return made_up_inputs(self.fixed, np.random.default_rng(0))
 
-    def _read_sources(
-        self, fed: Sequence[Port], files: Sequence[str], rate: float | None, needs_all: bool
-    ) -> dict[str, Source]:
-        return read_sources(fed, files, self.picture_flags, rate, needs_all)
+    def _read_sources(self, files: Sequence[str], needs_all: bool) -> dict[str, Source]:
+        return read_sources(self.ports.fed, files, self.picture_flags, self.rate, needs_all)
 
     def _point_out_single_steps(self) -> None:
         """A model with state is meant for many steps, which an open shape may take as one."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.layers import ARITHMETICS, PRECISIONS
+from .._contract.ports import Port
 from .._contract.tensors import FLOAT16, FLOAT32, UINT8
 from .._display import shape_text
 from .answers import add_answer_flags
@@ -16,7 +17,7 @@ from .files import read_array
 from .picture_flags import PICTURE_FLAGS, add_picture_flags
 
 if TYPE_CHECKING:
-    from .._onnx.ports import Port, Signature
+    from .._onnx.ports import Signature
 
 _STATE_WORDS = re.compile(r"state|cache|hidden|mem|^[hc]_?(\d*|in)$", re.IGNORECASE)
 _AS_FLAGS = {
@@ -28,7 +29,7 @@ _AS_FLAGS = {
 
 
 def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -> None:
-    group = parser.add_argument_group("for an ONNX file")
+    group = parser.add_argument_group("for a model")
     for flag, placeholder, text in [
         ("--shape", "NAME=1x576", "fixes a shape that the file leaves open"),
         ("--constant", "NAME=VALUE", "an input that never changes: numbers, or a .npy file"),
@@ -64,13 +65,13 @@ def add_model_flags(parser: argparse.ArgumentParser, takes_input: bool = True) -
     add_answer_flags(parser)
 
 
-def refuse_model_flags(options: argparse.Namespace) -> None:
+def refuse_model_flags(options: argparse.Namespace, reason: str) -> None:
     for_graph = ("shape", "constant", "state", "input", "precision", "arithmetic")
     for name in (*for_graph, *PICTURE_FLAGS, "head", "score", "labels", "draw"):
         if getattr(options, name, None):
-            raise InvalidArgument(f"--{name} needs an ONNX file")
+            raise InvalidArgument(f"--{name} {reason}")
     if options.outputs:
-        raise InvalidArgument("--output needs an ONNX file")
+        raise InvalidArgument(f"--output {reason}")
 
 
 def read_model_flags(options: argparse.Namespace) -> dict[str, Any]:
@@ -133,7 +134,7 @@ def advice_in_flags(message: str, is_made_up: bool) -> str:
 def likely_state(ports: "Signature") -> dict[str, str]:
     """Inputs that have an output of their shape, and are not what the model is mainly fed."""
 
-    def likeness(pair: tuple["Port", "Port"]) -> float:
+    def likeness(pair: tuple[Port, Port]) -> float:
         return SequenceMatcher(None, pair[0].name, pair[1].name).ratio()
 
     tensors = [port for port in ports.fed if port.extents]

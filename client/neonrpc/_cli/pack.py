@@ -14,21 +14,19 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
+from .._contract import layers
 from .._contract.errors import Error, InvalidArgument
 from .._contract.pictures import Decode, Detections, TopK
-from .._contract.saved import SUFFIX
+from .._contract.saved import SUFFIX, SavedModel
 from .._contract.sizes import format_size
 from .._display import printable
-from .._layers.layer import Layer
+from .._layers.layer import GraphPart, Layer
 from .files import check_output
 from .inputs import Source
 from .model_file import ModelFile
 from .model_flags import add_model_flags
 from .model_names import require_onnx_file
 from .pictures import picture_axes, preparing_any_picture
-from .ports import Port
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 class _Packed(ModelFile):
     """It has no files, and its picture is any."""
 
-    def _read_sources(
-        self, fed: Sequence[Port], files: Sequence[str], rate: float | None, needs_all: bool
-    ) -> dict[str, Source]:
+    def _read_sources(self, files: Sequence[str], needs_all: bool) -> dict[str, Source]:
         return {}
 
 
@@ -62,13 +58,22 @@ def main(options: argparse.Namespace) -> None:
     before = _preparing(file)
     whole = file.chain_after(before)
     try:
-        whole.save(path, precision=file.precision, arithmetic=file.arithmetic)
+        _write(path, file, whole)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
     forms = f"precision {file.precision}, arithmetic {file.arithmetic}"
     print(f"{printable(str(path))}: {format_size(path.stat().st_size)}, {forms}")
     for heading, text in _summary(file, whole, bool(before)):
         print(f"  {heading:7} {printable(text)}")
+
+
+def _write(path: Path, file: ModelFile, whole: Layer) -> None:
+    """As `Layer.save`, and with the sample rate that the ONNX file or a constant states."""
+    from .._wire.model_file import write_model  # other commands may never need protobuf
+
+    parts = tuple(file.fixed if isinstance(part, GraphPart) else part for part in whole._parts)
+    model = layers.Model(parts, precision=file.precision, arithmetic=file.arithmetic)
+    write_model(path, SavedModel(model, whole._is_chain, file.rate or 0))
 
 
 def _destination(text: str | None, model: str) -> Path:
@@ -81,6 +86,8 @@ def _destination(text: str | None, model: str) -> Path:
         path /= source.stem + SUFFIX
     if path.exists() and source.exists() and path.samefile(source):
         raise InvalidArgument(f"-o {text} is the ONNX file itself; give a new NAME{SUFFIX}")
+    if path.name.startswith("."):
+        raise InvalidArgument(f"a server passes over a hidden file like {path}; give it a name")
     if path.suffix.lower() == ".onnx":
         raise InvalidArgument(f"pack writes no ONNX file; give -o {path.with_suffix(SUFFIX)}")
     if path.suffix.lower() != SUFFIX:
@@ -91,7 +98,7 @@ def _destination(text: str | None, model: str) -> Path:
 
 def _preparing(file: ModelFile) -> list[Layer]:
     flags = file.picture_flags
-    fed = [Port(port.name, np.dtype(port.dtype), port.shape) for port in file.fixed.inputs]
+    fed = file.ports.fed
     axes, listed = picture_axes(fed[0].extents), ", ".join(map(str, fed))
     if flags.given and len(fed) > 1:
         raise InvalidArgument(
@@ -124,3 +131,5 @@ def _summary(file: ModelFile, whole: Layer, takes_picture: bool) -> Iterator[tup
     else:
         yield from (line for line in own if line[0] == "output")
     yield from [line for line in own if line[0] == "state"] or [("state", "none")]
+    if file.rate:
+        yield "rate", f"{file.rate:.10g} samples a second"

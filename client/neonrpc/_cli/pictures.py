@@ -9,6 +9,8 @@ import numpy as np
 from .._contract import pictures
 from .._contract.errors import InvalidArgument
 from .._contract.jpeg import read_header
+from .._contract.operators import Resize
+from .._contract.ports import Port
 from .._contract.tensors import UINT8, Array, Shape, wrong_shape
 from .._device import Device
 from .._display import shape_text
@@ -17,7 +19,6 @@ from .._layers.layer import Layer
 from .._layers.pictures import Decode, Letterbox
 from .files import is_image, is_jpeg, pillow, read_image, read_input, read_jpeg
 from .picture_flags import PictureFlags
-from .ports import Port
 
 MADE_UP_SIZE = (720, 1280)
 NORMALISING = "(x - mean) / std"
@@ -88,26 +89,25 @@ class FittedPicture(Picture):
         decode = pictures.Decode(format) if format else None
         super().__init__(name, data, decode, flags, axes.channels)
         self.shape = _input_shape(port, axes, axes.size or self.size)
-        self.layers = _preparing(port, axes, flags, format, self.size)
+        self.layers = _preparing(port, axes, flags, format, axes.size or self.size)
 
 
 def preparing_any_picture(port: Port, flags: PictureFlags) -> list[Layer]:
     """For an input of a fixed size. As in `read_picture`, only a colour model's JPEG is decoded."""
     axes = picture_axes(port.extents)
     assert axes
+    assert axes.size
     format = flags.decode or "jpeg"
     decoded = None if format == "jpeg" and axes.channels == 1 else format
     _check_flags(port, axes, flags, decoded)
-    return _preparing(port, axes, flags, decoded, None)
+    return _preparing(port, axes, flags, decoded, axes.size)
 
 
 def _preparing(
-    port: Port, axes: PictureAxes, flags: PictureFlags, format: str | None, own: Shape | None
+    port: Port, axes: PictureAxes, flags: PictureFlags, format: str | None, size: Shape
 ) -> list[Layer]:
-    size = axes.size or own
-    assert size
     layers: list[Layer] = [Decode(format, order="BGR" if flags.bgr else "RGB")] if format else []
-    layers += _fitting(flags.fit, own, size)
+    layers += _fitting(flags.fit, size)
     if axes.is_planar:
         layers.append(Transpose((0, 3, 1, 2)))
     if flags.normalises:
@@ -160,16 +160,19 @@ def _frames(name: str, data: Array, decode: pictures.Decode | None) -> tuple[Arr
     return frames if format else frames[:, None], len(frames) > 1, size
 
 
-def _fitting(fit: str, own: Shape | None, size: Shape) -> list[Layer]:
+class _Cover(Layer):
+    """Scales pictures of any size, in proportion, until they just cover `size`."""
+
+    def __init__(self, size: Shape) -> None:
+        self._parts = (Resize(size, layout="nhwc", like="pillow", covers=True),)
+
+
+def _fitting(fit: str, size: Shape) -> list[Layer]:
     if fit in ("letterbox", "corner"):
         return [Letterbox(size, centred=fit == "letterbox")]
     if fit == "stretch":
         return [Interpolate(size, layout="NHWC", like="opencv")]
-    if own is None:
-        raise InvalidArgument("--fit crop depends on the picture's size, so it cannot be saved")
-    scale = max(wanted / side for wanted, side in zip(size, own, strict=True))
-    covering = [round(side * scale) for side in own]
-    return [Interpolate(covering, layout="NHWC", like="pillow"), Crop(size, layout="NHWC")]
+    return [_Cover(size), Crop(size, layout="NHWC")]
 
 
 def read_picture(port: Port, flags: PictureFlags, path: str) -> FittedPicture | Array:

@@ -127,6 +127,10 @@ def main(options: argparse.Namespace) -> int:
         device = stack.enter_context(open_target(options))
         found = find_model(device, options.model)
         file = open_model(device, found, options, [*options.files, *options.input])
+        if lanes and file.is_named:  # a benchmark is a call, and only a stream gives a name lanes
+            raise InvalidArgument(
+                f"--lanes needs the model's file; the server times {file.name!r} only without them"
+            )
         if file.picture and not file.takes_picture:
             why = "for a server's bare graph" if file.is_named else "with several inputs"
             print(f"neonrpc: {why}, preparing a picture is not timed", file=sys.stderr)

@@ -109,7 +109,7 @@ def main(options: argparse.Namespace) -> None:
     if kernel is None:
         return run_model(options, _KERNELS)
     try:
-        refuse_model_flags(options)
+        refuse_model_flags(options, "is for a model, not a kernel")
         return _run_kernel(kernel, options)
     except InvalidArgument as error:
         if not _serves(options):

@@ -13,6 +13,7 @@ from .._contract import layers
 from .._contract.errors import InvalidArgument, refuse
 from .._contract.graph import Graph, Output
 from .._contract.pictures import Detections, TopK
+from .._contract.ports import Port
 from .._contract.saved import SavedModel
 from .._contract.tensors import Array
 from .._device import Device
@@ -25,7 +26,6 @@ from .chain_inputs import Entrance
 from .inputs import read_sources
 from .picture_flags import read_picture_flags
 from .pictures import FittedPicture
-from .ports import Port
 from .runnable import Runnable, ragged_outputs
 
 
@@ -42,7 +42,7 @@ class SavedChain(Runnable):
         needs_all: bool,
     ) -> None:
         self.name, self._served, self.is_named = name, served, served is not None
-        self._parts = list(saved.model.layers)
+        self._parts, self._rate = list(saved.model.layers), saved.rate or None
         for flag in ("shape", "constant", "state"):
             if getattr(options, flag):
                 raise self._fixed(f"--{flag}")
@@ -162,7 +162,7 @@ class SavedChain(Runnable):
             self.takes_picture = self.picture is not None
             return []
         fed = [Port(port.name, np.dtype(port.dtype), port.shape) for port in first.inputs]
-        self.sources = read_sources(fed, files, flags, None, needs_all)
+        self.sources = read_sources(fed, files, flags, self._rate, needs_all)
         picture = self.picture
         if not isinstance(picture, FittedPicture):
             return []

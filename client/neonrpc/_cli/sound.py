@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .._contract.errors import InvalidArgument
+from .._contract.ports import Port
 from .._contract.tensors import Array, Shape
 from .._extras import import_extra
 from .files import replacing
-from .ports import Port
 
 # What files call their sample rate, as an input or in their metadata.
 _RATE_NAMES = ("sr", "sample_rate", "samplerate", "sampling_rate")

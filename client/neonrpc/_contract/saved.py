@@ -17,6 +17,7 @@ _NO_WEIGHTS = np.empty(0, np.float32)
 class SavedModel:
     model: Model
     is_chain: bool = False
+    rate: float = 0.0  # samples a second; 0 if it is not stated
 
 
 @dataclass(frozen=True, slots=True, eq=False)

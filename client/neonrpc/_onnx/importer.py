@@ -10,6 +10,7 @@ import onnx
 
 from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph, Output
+from .._contract.ports import Port
 from .._contract.sizes import format_size
 from .._contract.tensors import (
     BYTES,
@@ -26,7 +27,7 @@ from .._graph.memo import Memo
 from .._graph.values import Bounded, Known, Unknown, folded
 from .cut import Cut
 from .file import OnnxFile, computed_as
-from .ports import Port, Signature, type_name
+from .ports import Signature, type_name
 from .scope import Scope, Site
 from .states import StateShapes
 from .walk import Walk

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from .._contract.errors import InvalidArgument
 from .._contract.graph import Graph
+from .._contract.ports import Extents
 from .._contract.tensors import Shape
-from .ports import Extents, Signature
+from .ports import Signature
 
 
 class StateShapes:

@@ -228,6 +228,7 @@ class Resize:
     rounding: str | None = None
     cubic_coefficient: float | None = None
     exclude_outside: bool | None = None
+    covers: bool = False  # the image keeps its proportions, and `size` is the least
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -27,6 +27,8 @@ def _check(resize: Resize) -> None:
         len(scale) == 2 and all(0 < factor < math.inf for factor in scale)
     ):
         raise InvalidArgument(f"scale is {scale[:8]}; expected 2 positive, finite numbers")
+    if resize.covers and resize.size is None:
+        raise InvalidArgument("covers needs a size")
     if coordinates and resize.align_corners not in (None, coordinates == "align_corners"):
         raise InvalidArgument(
             f"align_corners is {resize.align_corners}, "
@@ -73,6 +75,13 @@ def _scaled(extent: int, factor: float, like: str | None) -> int:
     return result
 
 
+def _given_size(resize: Resize, image: Shape) -> Shape | None:
+    if not (resize.covers and resize.size) or 0 in image:
+        return resize.size
+    factor = max(wanted / side for wanted, side in zip(resize.size, image, strict=True))
+    return tuple(_scaled(side, factor, "opencv") for side in image)
+
+
 def _ignores_scale(resize: Resize, image: Shape, size: Shape, axis: int) -> bool:
     """Whether the library works from the sizes alone. Most take shortcuts for special sizes."""
     if resize.like in ("opencv", "onnx"):
@@ -89,7 +98,9 @@ def add_resize(builder: Builder, x: Value, axis: int, resize: Resize) -> Value:
     if 0 in image:
         raise wrong_shape("x", x.shape, "a height and width of at least 1")
     scale = resize.scale or (0.0, 0.0)
-    size: Shape = resize.size or tuple(_scaled(image[i], scale[i], resize.like) for i in (0, 1))
+    size = _given_size(resize, image) or tuple(
+        _scaled(image[i], scale[i], resize.like) for i in (0, 1)
+    )
     scale = tuple(0.0 if _ignores_scale(resize, image, size, i) else scale[i] for i in (0, 1))
     return builder.add(operators.Resize(axis, size, scale, _rules(resize)), x)
 
@@ -97,6 +108,8 @@ def add_resize(builder: Builder, x: Value, axis: int, resize: Resize) -> Value:
 def add_resample(builder: Builder, x: Value, resample: Resample) -> Value:
     resize = resample.resize
     _check(resize)
+    if resize.covers:
+        raise InvalidArgument("covers is not for a graph's node, which has its exact size")
     for extent, factor, size in zip(
         x.shape[resample.axis :], resize.scale or (), resize.size or (), strict=False
     ):
@@ -114,11 +127,12 @@ def check_layer(resize: Resize) -> None:
 def least_source(resize: Resize, size: Shape) -> Shape:
     """Only pixels that are placed by their centres stay in place when a picture is halved."""
     mode, coordinates, _, _, antialias, *_ = _rules(resize)
-    if not resize.size or resize.layout != "nhwc" or mode == "nearest":
+    wanted = _given_size(resize, size)
+    if not wanted or resize.layout != "nhwc" or mode == "nearest":
         return size
     if coordinates in ("align_corners", "asymmetric"):
         return size
-    return tuple(2 * extent if antialias else extent for extent in resize.size)
+    return tuple(2 * extent if antialias else extent for extent in wanted)
 
 
 def height_axis(layout: str, shape: Shape) -> int:

@@ -1,8 +1,8 @@
-"""An input or an output of a model, with or without the onnx package."""
+"""An input or an output of a model, whose extents may be open."""
 
 from typing import NamedTuple
 
-from .._contract.tensors import FLOAT32, DType, Shape
+from .tensors import DTYPES, FLOAT32, DType, Shape, wrong_shape
 
 Extents = tuple[int | str, ...]  # an open one has its symbol, or ?
 
@@ -17,6 +17,10 @@ class Port(NamedTuple):
         """If nothing is open."""
         fixed = tuple(extent for extent in self.extents or () if isinstance(extent, int))
         return fixed if fixed == self.extents else None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.dtype is not None and self.dtype in DTYPES
 
     def __str__(self) -> str:
         kind = "" if self.dtype is None or self.dtype == FLOAT32 else f" {self.dtype}"
@@ -35,3 +39,7 @@ class Port(NamedTuple):
                 for own, other in zip(self.extents, given, strict=True)
             )
         )
+
+    def check(self, given: Shape) -> None:
+        if not self.fits(given):
+            raise wrong_shape(f"input {self.name!r}", given, self.describe())
