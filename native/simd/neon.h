@@ -35,10 +35,10 @@ inline F32 abs(F32 x) { return vabsq_f32(x); }
 inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
 inline F32 floor(F32 x) { return vrndmq_f32(x); }
 // An A72 divides slowly. The estimate has 8 bits, a cubic step 24, and the last step rounds.
-// The 1.002 breaks the one tie, for an x just below a power of two. All then round as in p / x.
+// The odd error breaks the one tie, for an x just below a power of two. All then round as in p / x.
 inline F32 over_normal(F32 power, F32 x) {
-  const F32 rough = vrecpeq_f32(x), error = vfmsq_f32(one_beside(rough), x, rough);
-  const F32 close = fma(rough, fma(error, error * 1.002f, error), rough);
+  const F32 rough = vrecpeq_f32(x), error = F32(U32(vfmsq_f32(one_beside(rough), x, rough)) | 1);
+  const F32 close = fma(rough, fma(error, error, error), rough);
   return power * fma(close, vfmsq_f32(one_beside(close), x, close), close);
 }
 inline F32 minimum(F32 a, F32 b) { return vminq_f32(a, b); }

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +25,8 @@ from .limits import MAX_NAMED_MODELS
 _log = logging.getLogger("neonrpc")
 # Polling sees what inotify misses: a network's folder, and the far end of a link.
 _SCAN_SECONDS = 0.5
-_SCANS_TO_REMOVE = 3  # some tools delete a file before they write it again
+_RETRY_SECONDS = 10  # for a file that found the server busy, unless room comes sooner
+_ABSENT_SECONDS = 0.9  # some tools delete a file before they write it again
 _THE_FOLDER = "."  # among the names of files that have a problem
 
 
@@ -33,7 +35,11 @@ class _File:
     stamp: Hashable = None  # as it was when it was last tried
     failure: Error | None = None
     is_settled: bool = False  # it has stopped changing, so a failure is not a copy under way
-    absences: int = 0
+    # When it failed: the budget's room, what the folder's models held, and the time.
+    room: int = 0
+    served_bytes: int = 0
+    tried: float = 0.0
+    absent_since: float | None = None
 
 
 class _Loader:
@@ -106,8 +112,11 @@ class Folder:
 
     def _follow(self, paths: dict[str, list[Path]], problems: dict[str, str]) -> None:
         for name, file in list(self._files.items()):
-            file.absences = 0 if name in paths else file.absences + 1
-            if file.absences >= _SCANS_TO_REMOVE:
+            if name in paths:
+                file.absent_since = None
+            elif file.absent_since is None:
+                file.absent_since = time.monotonic()
+            elif time.monotonic() - file.absent_since >= _ABSENT_SECONDS:
                 self._remove(name)
         for name in paths:
             if len(self._files) < MAX_NAMED_MODELS:
@@ -125,36 +134,39 @@ class Folder:
         if self._catalogue.peek(name):
             self._catalogue.remove(name)
             _log.info("removed a model", extra={"model": name})
-            self._retry_for_room()
 
     def _update(self, name: str, paths: list[Path], stamp: Hashable) -> None:
         file = self._files[name]
         is_unchanged = stamp == file.stamp
-        if is_unchanged and file.is_settled and not isinstance(file.failure, Overloaded):
+        if is_unchanged and file.is_settled and not self._may_fit_now(file):
             return
-        is_replacement, file.stamp = self._catalogue.peek(name) is not None, stamp
+        file.stamp = stamp
         try:
             self._load(name, only_file(paths))
         except Exception as failure:
             error = explain(failure)
             file.failure = type(error)(str(error))  # its traceback would keep the weights alive
+            budget, file.tried = self._service.budget, time.monotonic()
+            file.room, file.served_bytes = budget.room_for_calls(), budget.store.served_bytes
             file.is_settled = is_unchanged or not self.is_ready or name in self._catalogue.problems
             return
         file.failure, file.is_settled = None, True
         _log.info("loaded a model", extra={"model": name})
-        if is_replacement:
-            self._retry_for_room()
 
-    def _retry_for_room(self) -> None:
-        for file in self._files.values():
-            if isinstance(file.failure, LimitExceeded):
-                file.stamp = None
+    def _may_fit_now(self, file: _File) -> bool:
+        if isinstance(file.failure, LimitExceeded):
+            return self._service.budget.store.served_bytes < file.served_bytes
+        return isinstance(file.failure, Overloaded) and (
+            self._service.budget.room_for_calls() > file.room
+            or time.monotonic() > file.tried + _RETRY_SECONDS
+        )
 
     def _load(self, name: str, path: Path) -> None:
         service, limits = self._service, self._service.engine.limits
         if len(name) > MAX_NAME:
             raise InvalidArgument(f"its name has {len(name)} characters; the limit is {MAX_NAME}")
         exchange = Exchange(service, _Loader(service.engine.threads, self._stopped))
+        exchange.reserved.waits_for_streams = False  # the other files would wait with it
         try:
             with opened(path, name + SUFFIX) as file:
                 reader = ModelReader(file, name + SUFFIX, limits.check_tensor)

@@ -54,6 +54,7 @@ def kinds(tmp_path_factory):
 def board(tmp_path, monkeypatch):
     """A server in this process, whose folder is looked at only by `scan`."""
     monkeypatch.setattr(folder_module, "_SCAN_SECONDS", 1e6)
+    monkeypatch.setattr(folder_module, "_ABSENT_SECONDS", 0)
     limits = Limits(memory_budget_bytes=16 << 20)
     server = Embedded(Config(f"unix:{tmp_path}/socket", limits=limits, models=str(tmp_path)))
     wait_for(lambda: server.folder.is_ready)
@@ -226,7 +227,7 @@ def test_a_stream_finishes_on_the_version_that_it_began_with(board, tmp_path, la
         assert sources() == [("folder", 0), ("replaced", 1)]
         with model.stream(lanes=lanes) as new:
             (tmp_path / "m.neonrpc").unlink()
-            board.scan(3)
+            board.scan(2)
             assert board.device.info().models == ()
             assert (old.step(x) == 2).all()
             assert (new.step(x) == 10).all()
@@ -303,6 +304,17 @@ def test_they_are_never_evicted_and_one_that_does_not_fit_waits_for_room(board, 
     (tmp_path / "a.neonrpc").unlink()
     assert list(board.scan(4)) == ["vast.neonrpc"]
     assert board.device.info().models == ("b", "c")
+
+
+def test_a_version_that_streams_leave_no_room_for_loads_once_they_close(board, random):
+    latest = megabytes(4, random)
+    board.put("m", megabytes(4, random))
+    with board.device.model("m").stream():
+        assert board.put("m", megabytes(4, random)) == {}
+        assert "open streams" in board.put("m", latest)["m.neonrpc"]
+    wait_for(lambda: board.scan() == {})
+    x = random(1024)
+    np.testing.assert_array_equal(board.device.model("m")(x), neonrpc.local(1).load(latest)(x))
 
 
 def test_a_client_cannot_unload_the_folders_model(board, tmp_path):

@@ -19,6 +19,20 @@ from servers import Server, wait_for
 KINDS = every_kind(Random(0))
 TYPES = {"BOOL": bool, "UINT8": "u1", "INT8": "i1", "INT32": "i4", "INT64": "i8", "FP32": "f4"}
 LISTS = {"BOOL": "bool", "UINT8": "uint", "INT64": "int64", "FP32": "fp32"}
+CHAINS = {
+    "classifier": neonrpc.Sequential(
+        neonrpc.Conv2d(np.ones((2, 3, 3, 3))),
+        neonrpc.Reshape((0, -1)),
+        neonrpc.Dense(np.ones((72, 5))),
+        neonrpc.TopK(2),
+    ),
+    "prepare": neonrpc.Sequential(
+        neonrpc.Interpolate(9, layout="NHWC"),
+        neonrpc.Crop(8, layout="NHWC"),
+        neonrpc.Transpose((0, 3, 1, 2)),
+        neonrpc.Expression("x - mean", mean=np.ones((3, 1, 1))),
+    ),
+}
 ONE = np.ones(1, np.float32)
 
 
@@ -45,7 +59,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     layers = {name: layer for name, (layer, _) in KINDS.items()}
     for name, layer in (
-        layers | {"sum": summer(), "mirror": mirror(), "boxes": square_detector()}
+        layers | CHAINS | {"sum": summer(), "mirror": mirror(), "boxes": square_detector()}
     ).items():
         layer.save(folder / f"{name}.neonrpc")
     return folder
@@ -98,6 +112,13 @@ def test_liveness_readiness_and_the_servers_metadata(client):
         ("sum", [("x", "FP32", [1])], [("sum", "FP32", [1]), ("minus", "FP32", [1])]),
         ("boxes", [("x", "BYTES", [1])], [("y", "FP32", [-1, 6])]),
         ("gru", [("x", "FP32", [-1, -1, 3])], [("y", "FP32", [-1, -1, 4])]),
+        ("prepare", [("x", "FP32", [-1, -1, -1, 3])], [("y", "FP32", [-1, 3, 8, 8])]),
+        ("detections", [("x", "FP32", [1, -1, -1])], [("y", "FP32", [-1, 6])]),
+        (
+            "classifier",
+            [("x", "FP32", [-1, 3, -1, -1])],
+            [("values", "FP32", [-1, 2]), ("indices", "INT64", [-1, 2])],
+        ),
         ("stft", [("x", "FP32", [-1])], [("y", "FP32", [-1, 5, 2])]),
         ("letterbox", [("x", "UINT8", [1, -1, -1, 3])], [("y", "UINT8", [1, 8, 8, 3])]),
         (
@@ -125,7 +146,8 @@ def test_every_kind_of_layer_answers_as_its_metadata_says(kind, client):
     for listed, y, answer in zip(metadata.outputs, got.values(), expected, strict=False):
         np.testing.assert_array_equal(y, answer, strict=True)
         assert listed.datatype == triton.np_to_triton_dtype(y.dtype)
-        assert all(said in (-1, real) for said, real in zip(listed.shape, y.shape, strict=False))
+        last_axes = zip(reversed(listed.shape), reversed(y.shape), strict=False)
+        assert all(said in (-1, real) for said, real in last_axes)
 
 
 def test_a_jpeg_of_any_size_is_bytes_or_uint8(client, stub, random):

@@ -194,6 +194,14 @@ class Budget:
             streams = sum(grant.size for grant in self._live if grant.is_stream)
             return self.limits.memory_budget_bytes - streams - self.store.bytes_in_use()
 
+    def check_beside_streams(self, grant: Grant) -> None:
+        with self._lock:
+            self._check_beside_folder(grant)
+        if grant.size + grant.holding > self.room_for_calls():
+            raise Overloaded(
+                "it is waiting for memory that open streams and their models hold (--memory-budget)"
+            )
+
     def pin(
         self, grant: Grant, model_id: str, holder: Hashable, name: str, new: Model | None = None
     ) -> bool:

@@ -35,6 +35,7 @@ class Reservations:
         "_used",
         "context",
         "model_id",
+        "waits_for_streams",
     )
 
     def __init__(self, budget: Budget, caller: Caller, outcome: Outcome) -> None:
@@ -45,6 +46,7 @@ class Reservations:
             caller.context,
         )
         self.model_id: str | None = None  # of the resident model that it may compile a shape for
+        self.waits_for_streams = True  # to close, if only that would make its room
         self._slot: Grant | None = None
         self._grants: list[Grant] = []
         self._compiling: list[Grant] = []
@@ -58,7 +60,7 @@ class Reservations:
 
     def admit(self, grant: Grant) -> None:
         self._grants.append(grant)
-        self._wait_for(self._budget.admit, grant)
+        self._admit(grant)
 
     def extend(self, size: int) -> None:
         """Adds to a call that has been admitted."""
@@ -83,7 +85,7 @@ class Reservations:
             if self._slot:
                 self._budget.return_slot(self._slot)
             self._compiling.append(Grant(more, self.model_id, holding=holding))
-            self._wait_for(self._budget.admit, self._compiling[-1])
+            self._admit(self._compiling[-1])
             self._paid = size
         self.take_slot()
 
@@ -110,6 +112,11 @@ class Reservations:
         used, self._used = self._used, None
         if used:
             self._budget.leave(used)
+
+    def _admit(self, grant: Grant) -> None:
+        if not self.waits_for_streams:
+            self._budget.check_beside_streams(grant)
+        self._wait_for(self._budget.admit, grant)
 
     def _holding(self) -> int:
         return sum(grant.size for grant in self._grants + self._compiling)

@@ -14,7 +14,7 @@ from neonrpc._contract import graph, layers, operators, pictures, sound
 from neonrpc._contract.contents import stand_in
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from neonrpc._contract.requests import Run
-from neonrpc._contract.tensors import FLOAT32, DType, Shape, TensorType, with_extent
+from neonrpc._contract.tensors import FLOAT32, INT64, DType, Shape, TensorType, with_extent
 
 from ..compiler.front_end.layers import Stored
 from ..compiler.target import Meter, Payer, Target, without_collections
@@ -72,7 +72,7 @@ def prepare(model: Model, parts: Sequence[layers.Layer], payer: Payer, limits: L
     for index, name in enumerate(names):
         found = [each[index] for each in results if each]
         if not found:
-            outputs.append(Port(name, FLOAT32, (OPEN,)))
+            outputs.append(_declared(model, last, index, name))
             continue
         shape = _common(found[0].shape, found[-1].shape)
         if len(found) < len(results) and (model.samples_a_run or not chain.graphs):
@@ -84,6 +84,19 @@ def prepare(model: Model, parts: Sequence[layers.Layer], payer: Payer, limits: L
             )
         outputs.append(Port(name, found[0].dtype, shape))
     return Signature(tuple(inputs), tuple(outputs), call_bytes)
+
+
+def _declared(model: Model, last: layers.Layer, index: int, name: str) -> Port:
+    """What the last layer gives for any input. A lone open extent stands for any shape."""
+    if isinstance(last, graph.Graph):
+        own, is_cut = (
+            model.chain.graphs[-1].graph.outputs[index],
+            last.outputs[index].length is not None,
+        )
+        return Port(name, own.dtype, (OPEN,) * len(own.shape) if is_cut else own.shape)
+    if isinstance(last, pictures.Detections):
+        return Port(name, FLOAT32, (OPEN, 6))
+    return Port(name, INT64 if name == "indices" else FLOAT32, (OPEN,))
 
 
 def _compile(
@@ -136,8 +149,7 @@ def _input_for(part: layers.Layer, wanted: Shape | None, scale: int) -> Shape | 
         case layers.Dense():
             return (*(wanted[:-1] if wanted else (scale,)), part.weight.shape[0])
         case layers.Conv2d():
-            channels = part.weight.shape[1] * part.groups
-            return (wanted[0] if wanted else scale, channels, 64 * scale, 64 * scale)
+            return _before_convolution(part, wanted, scale)
         case layers.Recurrent():
             return (
                 *(wanted[:-1] if wanted else (scale, scale)),
@@ -145,10 +157,12 @@ def _input_for(part: layers.Layer, wanted: Shape | None, scale: int) -> Shape | 
             )
         case operators.Transpose():
             rank = len(part.axes)
-            if wanted is None or len(wanted) != rank:
-                return (8 * scale,) * rank
+            wanted = (*(8 * scale,) * rank, *(wanted or ()))[-rank:] if rank else ()
             order = sorted(range(rank), key=lambda place: part.axes[place] % rank)
             return tuple(wanted[place] for place in order)
+        case layers.Expression() if wanted is None and part.constants:
+            shape = max((each.value.shape for each in part.constants), key=math.prod)
+            return tuple(8 * scale if extent == 1 else extent for extent in shape) or None
         case operators.Reshape():
             count = math.prod(extent for extent in part.shape if extent > 0)
             return wanted or (count * scale if -1 in part.shape else count,)
@@ -171,14 +185,28 @@ def _input_for(part: layers.Layer, wanted: Shape | None, scale: int) -> Shape | 
         case sound.Istft():
             return (scale, part.size // 2 + 1, 2)
         case pictures.Detections():
-            return (1, 8 * scale, 6)
+            return (1, 8 * scale, 6 if part.head == "boxes" else 8 * scale)
         case pictures.TopK():
             return (scale, part.k * scale)
     return wanted
 
 
+def _before_convolution(part: layers.Conv2d, wanted: Shape | None, scale: int) -> Shape:
+    outputs, inputs, *kernel = part.weight.shape
+    batch, sides = scale, [64 * scale] * 2
+    if wanted and len(wanted) == 4:
+        batch, _, *sides = wanted
+    elif wanted and wanted[1:]:  # it is flattened, so only the number of pixels is known
+        batch, sides = wanted[0], [math.prod(wanted[1:]) // max(outputs, 1), 1]
+        sides = sides if scale == 1 else sides[::-1]
+    for axis in (0, 1):
+        stride, span = part.stride[axis], part.dilation[axis] * (kernel[axis] - 1) + 1
+        unread = 0 if scale == 1 else stride - 1
+        sides[axis] = (sides[axis] - 1) * stride + span + unread - sum(part.padding[axis::2])
+    return (batch, inputs * part.groups, *(max(side, 1) for side in sides))
+
+
 def _picture(layout: str, wanted: Shape | None, size: Sequence[int], scale: int) -> Shape:
-    if wanted is None or len(wanted) != len(layout):
-        wanted = (scale,) * len(layout)
+    wanted = (*(scale,) * len(layout), *(wanted or ()))[-len(layout) :]
     sides = dict(zip("hw", size, strict=False))
     return tuple(sides.get(axis, extent) for axis, extent in zip(layout, wanted, strict=True))

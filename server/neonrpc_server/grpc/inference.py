@@ -162,6 +162,7 @@ class InferenceHandlers:
             finally:
                 if is_over or caller.has_ended():  # its client cannot tell if the step was taken
                     sequence.end()
+                    exchange.outcome.stream = 0  # so a NaN in this step is no open stream's
         return [(name, results[i] if has_time else results[i][0, ...]) for name, i in wanted]
 
 
