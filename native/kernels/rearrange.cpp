@@ -69,6 +69,15 @@ Copy<Element> prepare_gathering(StridedAxes outer, StridedAxis inner) {
   });
 }
 
+// For more than kLanes. The last vector overlaps, so that nothing past the last float is read.
+void copy_every_other(const float* from, size_t length, float* to) {
+  const size_t last = length - kLanes;
+  for (size_t i = 0; i < last; i += kLanes) {
+    store(to + i, evens(load(from + 2 * i), load(from + 2 * i + kLanes)));
+  }
+  store(to + last, odds(load(from + 2 * last - 1), load(from + 2 * last - 1 + kLanes)));
+}
+
 }  // namespace
 
 template <class Element>
@@ -80,6 +89,10 @@ Copy<Element> prepare_copy(StridedAxes axes) {
     if (inner.to == 1 && inner.from == 0) {
       return for_each_part<float>(
           axes, length, [=](const float* from, float* to) { fill_floats(*from, length, to); });
+    }
+    if (inner.to == 1 && inner.from == 2 && length > kLanes) {
+      return for_each_part<float>(
+          axes, length, [=](const float* from, float* to) { copy_every_other(from, length, to); });
     }
     if (inner.to == 1 && inner.from == 1 && length <= 256) {
       return with_length(length, [&](auto count) {

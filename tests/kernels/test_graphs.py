@@ -7,6 +7,7 @@ import pytest
 
 import neonrpc
 from arrays import assert_close, assert_same_bits
+from graphs import layer
 from neonrpc._contract import graph as wire
 from neonrpc._contract import operators
 from neonrpc._graph.builder import GraphBuilder
@@ -144,3 +145,10 @@ RELU = one_node(operators.Apply("relu"), (2,))
 def test_a_malformed_graph_is_refused(device, graph, message):
     with pytest.raises((neonrpc.InvalidArgument, neonrpc.LimitExceeded), match=message):
         device.load(WrittenGraph(graph))
+
+
+@pytest.mark.parametrize("length", [4, 5, 8, 9, 16, 17, 33])
+def test_every_other_element_up_to_the_very_last(device, random, length):
+    x = random.any_floats(3 * (2 * length - 1)).reshape(3, -1)
+    model = device.load(layer(lambda b, x: b.slice(x, 1, range(0, x.shape[1], 2)), x.shape))
+    assert_same_bits(model(x), x[:, ::2])
