@@ -263,6 +263,7 @@ def test_arrays_go_by_name_and_in_time(cli, model):
     [
         (["yolo.v8", "a.jpg", "--labels=three.txt"], "has 3 lines, but the model has 2 classes"),
         (["best", "a.jpg", "--labels=two.txt"], "has 2 lines, but the model has 3 classes"),
+        (["larger", "two.npy", "--labels=three.txt"], "has 3 lines, but the model has 2 classes"),
         (["yolo.v8", "a.jpg", "--std=255"], "--std was fixed when 'yolo.v8' was saved"),
         (["yolo.v8", "a.jpg", "--head=yolov5"], "--head yolox was fixed"),
         (["pair", "two.npy", "two.npy", "--shape=a=2"], "--shape was fixed"),
@@ -313,7 +314,13 @@ def test_a_kernel_keeps_its_name(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "shapes"), [("denoiser", "128 -> 128"), ("pair", "2, 2 -> 2, 2"), ("best", "-> 3, 3")]
+    ("name", "shapes"),
+    [
+        ("denoiser", "128 -> 128"),
+        ("pair", "2, 2 -> 2, 2"),
+        ("best", "-> 3, 3"),
+        ("mel", "80 -> 1x4"),
+    ],
 )
 def test_profile_makes_up_an_input(cli, model, name, shapes):
     status, output = cli("profile", model(name), "--seconds=0.01", "--json")

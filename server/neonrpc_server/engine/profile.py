@@ -34,8 +34,8 @@ def plan_profile(
     sensors: Sensors,
 ) -> Job:
     threads = checked_threads(request, most_threads)
-    if not (isinstance(request.call, Run) and model and model.chain.graphs):
-        raise InvalidArgument("profile needs a run of a model that has a graph")
+    if not (isinstance(request.call, Run) and model):
+        raise InvalidArgument("profile needs a run of a model")
     if not 0 <= request.period <= request.seconds:
         raise refuse("period", request.period, f"0 to the {request.seconds:g} seconds that it runs")
 
