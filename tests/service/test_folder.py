@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 import pytest
 
+import graphs
 import neonrpc
 from arrays import Random
 from layer_kinds import every_kind
@@ -315,6 +316,29 @@ def test_a_version_that_streams_leave_no_room_for_loads_once_they_close(board, r
     wait_for(lambda: board.scan() == {})
     x = random(1024)
     np.testing.assert_array_equal(board.device.model("m")(x), neonrpc.local(1).load(latest)(x))
+
+
+def test_a_new_version_waits_if_calls_would_not_fit_beside_both(board, random):
+    def wide():
+        """2 MiB of weights, and 12 that a call needs."""
+        weight = random(512, 1024)
+        return graphs.layer(
+            lambda b, x: graphs.matmul(b, b.expand(x, (3000, 512)), weight), (1, 512)
+        )
+
+    assert board.put("m", wide()) == {}
+    with board.device.model("m").stream() as stream:
+        assert "open streams" in board.put("m", wide())["m.neonrpc"]
+        assert stream.step(np.ones((1, 512))).shape == (3000, 1024)
+    wait_for(lambda: board.scan() == {})
+
+
+def test_chains_that_suit_only_some_pictures_are_served(board, random):
+    network = graphs.layer(lambda b, x: b.apply("neg", x), (1, 5, 5, 3))
+    crop, mask = neonrpc.Crop(5, layout="NHWC"), neonrpc.Expression("x*m", m=random(6, 8, 1))
+    for front in ([crop], [mask, crop]):
+        assert board.put("m", neonrpc.Sequential(neonrpc.Decode("nv12"), *front, network)) == {}
+        assert board.device.model("m")(random.bytes(9, 8)).shape == (1, 5, 5, 3)
 
 
 def test_a_client_cannot_unload_the_folders_model(board, tmp_path):

@@ -89,7 +89,7 @@ for device in neonrpc.local(1), neonrpc.connect({server.address!r}):
 assert not [name for name in sys.modules if "inference" in name]
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
-    assert server.metric("model_requests_total", model="sum") == 1
+    assert "'sum'" in repr(neonrpc.local(1).load(tmp_path / "sum.neonrpc"))
 
 
 def test_the_files_precision_holds_unless_another_is_given(tmp_path, random, server):

@@ -36,6 +36,7 @@ from .store import Holding, Resident, Store, bytes_of
 # A call this small passes if the small ones together leave the room that is owed.
 _SMALL_BYTES = 1 << 20
 _POLL_SECONDS = 0.05  # how soon a waiting call notices that its client has gone
+_WAITING_FOR_STREAMS = "it is waiting for memory that open streams or calls hold (--memory-budget)"
 
 
 @dataclass(slots=True, eq=False)
@@ -168,6 +169,7 @@ class Budget:
                         f"needs {format_size(call_bytes)} more; the whole budget is "
                         f"{format_size(budget)} (--memory-budget)"
                     )
+                self._check_beside_old_versions(name, [*others, resident], call_bytes)
             self.store.serve(name, resident)
             self._changed.notify_all()
 
@@ -198,9 +200,7 @@ class Budget:
         with self._lock:
             self._check_beside_folder(grant)
         if grant.size + grant.holding > self.room_for_calls():
-            raise Overloaded(
-                "it is waiting for memory that open streams and their models hold (--memory-budget)"
-            )
+            raise Overloaded(_WAITING_FOR_STREAMS)
 
     def pin(
         self, grant: Grant, model_id: str, holder: Hashable, name: str, new: Model | None = None
@@ -247,6 +247,14 @@ class Budget:
     def close_stream(self) -> None:
         with self._lock:
             self.streams -= 1
+
+    def _check_beside_old_versions(self, name: str, served: list[Resident], size: int) -> None:
+        """Those that calls or streams use stay beside the new one. No call may wait for them."""
+        leaving = self.store.served.get(name)
+        old = [each for each in self.store.versions() if each.users > int(each is leaving)]
+        streams = sum(grant.size for grant in self._live if grant.is_stream)
+        if bytes_of([*served, *old]) + streams + size > self.limits.memory_budget_bytes:
+            raise Overloaded(_WAITING_FOR_STREAMS)
 
     def _check_beside_folder(self, grant: Grant) -> None:
         """The folder's models are never evicted, so waiting for their room would be in vain."""

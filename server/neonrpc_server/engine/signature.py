@@ -22,20 +22,10 @@ from ..limits import Limits
 from .model import Model
 
 OPEN = -1
-_PICTURE = 480, 640
-# Before a graph, these leave no doubt that the sample is an input that the model should take.
-_PREDICTABLE = (
-    pictures.Decode,
-    pictures.Letterbox,
-    layers.Crop,
-    layers.Dense,
-    layers.Expression,
-    operators.Transpose,
-    operators.Softmax,
-)
+_PICTURE = 96, 128
 
 
-class Port(NamedTuple):
+class NamedType(NamedTuple):
     name: str
     dtype: DType
     shape: Shape
@@ -43,8 +33,8 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[NamedType, ...]
+    outputs: tuple[NamedType, ...]
     call_bytes: int  # that a call on the sample needs; 0 without a graph
 
 
@@ -54,9 +44,9 @@ def prepare(model: Model, parts: Sequence[layers.Layer], payer: Payer, limits: L
     samples = [_sample(parts, scale, model.samples_a_run) for scale in (1, 2)]
     if isinstance(first, graph.Graph):
         fed = zip(first.inputs, first.fed_types(), strict=False)
-        inputs = [Port(port.name, type_.dtype, type_.shape) for port, type_ in fed]
+        inputs = [NamedType(port.name, type_.dtype, type_.shape) for port, type_ in fed]
     else:
-        inputs = [Port("x", chain.input_dtype(), _common(*samples))]
+        inputs = [NamedType("x", chain.input_dtype(), _common(*samples))]
     types = [
         [TensorType(inputs[0].dtype, x), *(TensorType(*y[1:]) for y in inputs[1:])] for x in samples
     ]
@@ -82,21 +72,21 @@ def prepare(model: Model, parts: Sequence[layers.Layer], payer: Payer, limits: L
             shape = (
                 with_extent(shape, cut.axis % len(shape), OPEN) if cut.result == index else shape
             )
-        outputs.append(Port(name, found[0].dtype, shape))
+        outputs.append(NamedType(name, found[0].dtype, shape))
     return Signature(tuple(inputs), tuple(outputs), call_bytes)
 
 
-def _declared(model: Model, last: layers.Layer, index: int, name: str) -> Port:
+def _declared(model: Model, last: layers.Layer, index: int, name: str) -> NamedType:
     """What the last layer gives for any input. A lone open extent stands for any shape."""
     if isinstance(last, graph.Graph):
         own, is_cut = (
             model.chain.graphs[-1].graph.outputs[index],
             last.outputs[index].length is not None,
         )
-        return Port(name, own.dtype, (OPEN,) * len(own.shape) if is_cut else own.shape)
+        return NamedType(name, own.dtype, (OPEN,) * len(own.shape) if is_cut else own.shape)
     if isinstance(last, pictures.Detections):
-        return Port(name, FLOAT32, (OPEN, 6))
-    return Port(name, INT64 if name == "indices" else FLOAT32, (OPEN,))
+        return NamedType(name, FLOAT32, (OPEN, 6))
+    return NamedType(name, INT64 if name == "indices" else FLOAT32, (OPEN,))
 
 
 def _compile(
@@ -108,14 +98,25 @@ def _compile(
             return model.plan_decoded(Run(x), payer, Stored()).need
         return model.plan(Run(x, more_inputs=tuple(more)), payer).need
     except InvalidArgument:
-        before = parts[: model.chain.layers.index(model.chain.graphs[0])]
-        if all(isinstance(part, _PREDICTABLE) or _has_size(part) for part in before):
+        if _is_sample_sure(parts[: model.chain.layers.index(model.chain.graphs[0])]):
             raise
         return 0
 
 
-def _has_size(part: layers.Layer) -> bool:
-    return isinstance(part, operators.Resize) and bool(part.size)
+def _is_sample_sure(before: Sequence[layers.Layer]) -> bool:
+    """Whether a graph after these layers can take no input at all, if not the sample."""
+    is_size_free = False
+    for part in reversed(before):
+        if isinstance(part, layers.Crop | pictures.Letterbox | operators.Resize):
+            is_size_free = True
+            if isinstance(part, operators.Resize) and (part.covers or not part.size):
+                return False
+        elif isinstance(part, layers.Expression):
+            if is_size_free and part.constants:  # they may need one size of picture
+                return False
+        elif not isinstance(part, pictures.Decode | operators.Transpose | operators.Softmax):
+            return False
+    return True
 
 
 def _results(model: Model, types: Sequence[TensorType], target: Target) -> list[TensorType]:
@@ -168,9 +169,9 @@ def _input_for(part: layers.Layer, wanted: Shape | None, scale: int) -> Shape | 
             return wanted or (count * scale if -1 in part.shape else count,)
         case operators.Resize():
             return _picture(part.layout, wanted, (height, width), scale)
-        case layers.Crop():
+        case layers.Crop():  # a camera's frame has even sides
             ends = zip(part.size, part.offset or (0, 0), strict=False)
-            return _picture(part.layout, wanted, [scale * (a + b) for a, b in ends], scale)
+            return _picture(part.layout, wanted, [2 * scale * (a + b) for a, b in ends], scale)
         case pictures.Letterbox():
             return _picture("nhwc", wanted or (1, 0, 0, 3), (height, width), scale)
         case pictures.Decode():

@@ -97,6 +97,10 @@ class Store:
         )
         return resident
 
+    def versions(self) -> list[Resident]:
+        """Those that are the folder's, or were."""
+        return [each for each in self._residents.values() if each.version_id]
+
     def serve(self, name: str, resident: Resident | None) -> None:
         """In place of what had the name."""
         if resident:

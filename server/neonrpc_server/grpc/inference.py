@@ -19,7 +19,7 @@ from ..engine.engine import explain
 from ..engine.exchange import Arrival, Exchange, Service
 from ..engine.listing import normal_name
 from ..engine.sequences import Sequences
-from ..engine.signature import Port
+from ..engine.signature import NamedType
 from .caller import Caller, Callers
 from .inference_messages import (
     BYTES,
@@ -173,7 +173,7 @@ def _check_version(name: str, version: str) -> None:
         )
 
 
-def _names(ports: Sequence[Port]) -> str:
+def _names(ports: Sequence[NamedType]) -> str:
     return ", ".join(repr(port.name) for port in ports)
 
 
@@ -188,7 +188,7 @@ def _inputs_for(version: Version, inference: Inference) -> list[Array]:
     return [_as_input(version, port, given[port.name]) for port in ports]
 
 
-def _as_input(version: Version, port: Port, given: Input) -> Array:
+def _as_input(version: Version, port: NamedType, given: Input) -> Array:
     """As on our own service, an input may have a type whose every value the model's type holds."""
     chain, (datatype, array) = version.resident.model.chain, given
     if array is not None:
