@@ -97,11 +97,14 @@ class Folder:
         problems = {}
         try:
             paths = model_files(self._path)
-        except OSError as error:  # a disk's fault is no reason to stop serving what is in memory
+        except OSError as error:
             problems[_THE_FOLDER] = f"cannot read the folder: {error.strerror}"
-            paths = None
+            # A disk's fault is no reason to stop serving what is in memory.
+            paths = {} if isinstance(error, FileNotFoundError) else None
         if paths is not None:
             self._follow(paths, problems)
+        if self._stopped.is_set():  # which is no file's fault
+            return
         for name, file in self._files.items():
             if file.failure and file.is_settled:
                 problems[name] = str(file.failure)
@@ -112,12 +115,14 @@ class Folder:
 
     def _follow(self, paths: dict[str, list[Path]], problems: dict[str, str]) -> None:
         for name, file in list(self._files.items()):
-            if name in paths:
+            if name in paths and not _is_dangling(paths[name][0]):
                 file.absent_since = None
             elif file.absent_since is None:
                 file.absent_since = time.monotonic()
             elif time.monotonic() - file.absent_since >= _ABSENT_SECONDS:
                 self._remove(name)
+                if name not in paths:
+                    del self._files[name]
         for name in paths:
             if len(self._files) < MAX_NAMED_MODELS:
                 self._files.setdefault(name, _File())
@@ -130,7 +135,6 @@ class Folder:
                 self._update(name, paths[name], stamps[name])
 
     def _remove(self, name: str) -> None:
-        del self._files[name]
         if self._catalogue.peek(name):
             self._catalogue.remove(name)
             _log.info("removed a model", extra={"model": name})
@@ -186,6 +190,14 @@ class Folder:
             self._catalogue.put(Version(name, resident, saved.model, describe(saved), signature))
         finally:
             exchange.release()
+
+
+def _is_dangling(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _stamp(paths: list[Path]) -> tuple[int, Hashable]:

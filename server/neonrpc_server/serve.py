@@ -125,7 +125,8 @@ def serve(config: Config, log_level: str) -> NoReturn:
         _log.info("loading the folder's models", extra=details)
     while not (server.folder.is_ready or signals):
         time.sleep(0.005)
-    _log.info("serving", extra=details)
+    if not signals:
+        _log.info("serving", extra=details)
     while not signals:
         time.sleep(0.1)
     _log.info("stopping", extra={"signal": signal.Signals(signals[0]).name})

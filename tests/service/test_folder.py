@@ -341,6 +341,17 @@ def test_chains_that_suit_only_some_pictures_are_served(board, random):
         assert board.device.model("m")(random.bytes(9, 8)).shape == (1, 5, 5, 3)
 
 
+def test_a_link_is_followed_until_its_target_goes(board, tmp_path):
+    (tmp_path / "m.neonrpc").symlink_to("target")
+    for factor in (2, 3):
+        scaler(factor).save(tmp_path / "target")
+        assert board.scan() == {}
+        assert board.device.model("m")([1]) == factor
+    (tmp_path / "target").unlink()
+    assert list(board.scan(3)) == ["m.neonrpc"]
+    assert board.device.info().models == ()
+
+
 def test_a_client_cannot_unload_the_folders_model(board, tmp_path):
     board.put("m", scaler(2))
     board.device.load(tmp_path / "m.neonrpc").close()

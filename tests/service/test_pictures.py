@@ -351,3 +351,13 @@ NETWORK = layer(find_the_white, (1, 3, 8, 8))
 def test_mistakes_are_named(anywhere, make, shape, message):
     with pytest.raises(neonrpc.InvalidArgument, match=message):
         anywhere.load(make())(np.zeros(shape, np.uint8))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_stray_bytes_between_a_headers_segments_change_nothing(random, progressive):
+    file = io.BytesIO()
+    Image.fromarray(random.bytes(24, 40, 3)).save(file, "JPEG", progressive=progressive)
+    clean, decode = file.getvalue(), neonrpc.local(1).load(neonrpc.Decode("jpeg"))
+    for marker in (b"\xff\xdb", b"\xff\xda"):
+        littered = clean.replace(marker, b"\0\1\2" + marker, 1)
+        np.testing.assert_array_equal(decode(littered), decode(clean))

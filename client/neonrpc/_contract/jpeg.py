@@ -24,6 +24,7 @@ class Header(NamedTuple):
     orientation: int = 1  # EXIF's
     components: int = 3
     has_one_scan: bool = True
+    has_gaps: bool = False  # stray bytes between the segments before the first scan
 
     @property
     def upright_size(self) -> Shape:
@@ -37,25 +38,36 @@ def cut_short() -> InvalidArgument:
 def read_header(file: Array) -> Header:
     """Of a dense uint8 array of one axis. It reads as far as the first scan."""
     frame, orientation, is_sequential = None, None, False
-    for marker, body in _segments(file):
+    gapless = 2
+    for marker, body, start in _segments(file):
         if marker == _EXIF and bytes(body[:6]) == b"Exif\0\0" and orientation is None:
             orientation = _orientation(body[6:])
         elif marker in _FRAMES and len(body) >= 6 and not frame:
             frame, is_sequential = struct.unpack_from(">HHB", body, 1), marker in _SEQUENTIAL
         elif marker == _SCAN and frame and all(frame) and body:
             has_one_scan = is_sequential and body[0] == frame[2]
-            return Header(frame[:2], orientation or 1, frame[2], has_one_scan)
+            return Header(frame[:2], orientation or 1, frame[2], has_one_scan, start != gapless)
+        gapless += 4 + len(body)
     raise InvalidArgument("the JPEG has no picture in it")
 
 
 def check_whole(file: Array) -> None:
     """Decoders would make up the rest of a file that has no end."""
-    if (scans := sum(marker == _SCAN for marker, _ in _segments(file))) > MAX_SCANS:
+    if (scans := sum(marker == _SCAN for marker, *_ in _segments(file))) > MAX_SCANS:
         raise LimitExceeded(f"the JPEG has {scans} scans; the limit is {MAX_SCANS}")
 
 
-def _segments(file: Array) -> Iterator[tuple[int, memoryview]]:
-    """Each marker before the picture's end, with its body."""
+def without_gaps(file: Array) -> Array:
+    pieces = [file[:2]]
+    for marker, body, start in _segments(file):
+        if marker == _SCAN:
+            return np.concatenate([*pieces, file[start:]])
+        pieces.append(file[start : start + 4 + len(body)])
+    return file
+
+
+def _segments(file: Array) -> Iterator[tuple[int, memoryview, int]]:
+    """Each marker before the picture's end, with its body and its place."""
     data, place = file.data, 2
     if (start := bytes(data[:4]))[:2] != b"\xff\xd8":
         other = next((kind for magic, kind in _OTHERS.items() if start.startswith(magic)), None)
@@ -71,7 +83,7 @@ def _segments(file: Array) -> Iterator[tuple[int, memoryview]]:
         end = place + 2 + max(int.from_bytes(data[place + 2 : place + 4], "big"), 2)
         if end > len(data):
             raise cut_short()
-        yield marker, data[place + 4 : end]
+        yield marker, data[place + 4 : end], place
         place = end
     raise LimitExceeded(f"the JPEG has too many segments; the limit is {MAX_SEGMENTS}")
 
