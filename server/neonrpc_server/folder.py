@@ -95,6 +95,7 @@ class Folder:
     def scan(self) -> None:
         assert self._path
         problems = {}
+        paths: dict[str, list[Path]] | None
         try:
             paths = model_files(self._path)
         except OSError as error:
