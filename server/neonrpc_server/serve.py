@@ -73,7 +73,7 @@ class Server:
 
     def _keep_house(self) -> None:
         chores = [self._door.stalls.sweep, self._door.sequences.end_idle]
-        chores += [self._ledger.settle, self._trim_when_quiet]
+        chores += [self._door.callers.check_replies, self._ledger.settle, self._trim_when_quiet]
         chores += [self._history.sample_if_due] * bool(self.metrics)
         failing: set[object] = set()
         while not self._stopped.wait(_SWEEP_SECONDS):

@@ -36,7 +36,7 @@ def test_a_reply_that_times_out_on_its_way_is_an_error(board, size, way):
     )  # a step's deadline is the client's
     before = count(code)
     with (
-        Relay(board.port, download_rate=100e3) as relay,
+        Relay(board.port, download_rate=20e3) as relay,
         neonrpc.connect(relay.address, timeout=0.7) as device,
         triton.InferenceServerClient(relay.address) as client,
     ):
@@ -47,9 +47,9 @@ def test_a_reply_that_times_out_on_its_way_is_an_error(board, size, way):
         }
         with pytest.raises((neonrpc.DeadlineExceeded, triton.InferenceServerException)):
             calls[way]()
-    wait_for(lambda: count(code) == before + 1)
-    assert count("OK") == 0
+        wait_for(lambda: count(code) == before + 1)  # long before the link drains
     wait_for(board.is_idle)
+    assert (count(code), count("OK")) == (before + 1, 0)
 
 
 def test_a_large_reply_that_arrives_is_a_success_and_a_cancelled_one_is_not(board):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import cycle
 from queue import Empty, SimpleQueue
@@ -30,6 +30,7 @@ class Caller:
         self.is_idle_stream = self.is_dropped = False
         self.patience_ends = math.inf
         self.bytes_received = 0
+        self.check_reply: Callable[[], None] | None = None  # while a large one is on its way
         self._requests = requests
         self._callers = callers
         callers.active.add(self)
@@ -136,6 +137,11 @@ class Callers:
         self.waiting: set[Caller] = set()
         self.most_waiting = limits.max_waiting + limits.max_transfers
         self.active: set[Caller] = set()
+
+    def check_replies(self) -> None:
+        for caller in self.active.copy():
+            if check := caller.check_reply:
+                check()
 
     def end_idle_streams(self) -> None:
         for caller in self.active.copy():

@@ -31,7 +31,7 @@ from neonrpc._wire.writer import Writer
 from ..engine.engine import explain
 from ..engine.exchange import Arrival, Exchange, ServedStream, Service
 from .caller import Caller, Callers
-from .replies import BUFFERED_BYTES, account, account_lost, end_unary, fail, set_status
+from .replies import BUFFERED_BYTES, Delivery, account, end_unary, fail, set_status
 
 _MAX_UNARY_REPLY = MAX_MESSAGE_BYTES - 4096  # leaves room for the small fields
 _FEW_OBJECTS_BYTES = 64 << 10  # as any call has, outside the budget
@@ -42,21 +42,21 @@ def _reply(caller: Caller, exchange: Exchange | None, result: Result) -> Iterato
     writer = Writer()
     header = writer.write_result(REPLY, result)
     size = len(header) + sum([array.nbytes for array in writer.deferred])
+    delivery, has_left = None, False
     if exchange and size <= BUFFERED_BYTES and not caller.ended:
         account(caller, exchange, size)
-        exchange = None
+    elif exchange:
+        delivery = Delivery(caller, exchange, size, is_unary=False)
     try:
         caller.expect_progress()
         yield header
         for chunk in chunks.split(writer.deferred):
             caller.expect_progress()
             yield chunk
-    except GeneratorExit:  # gRPC drops the generator of a call that has ended
-        if exchange:
-            account_lost(caller, exchange)
-        raise
-    if exchange:
-        account(caller, exchange, size)
+        has_left = True
+    finally:  # gRPC drops the generator of a call that has ended
+        if delivery:
+            delivery.end(has_left)
 
 
 class Handlers:

@@ -1,6 +1,7 @@
 """How a call ends: its status, and its entry in the books."""
 
 import logging
+import threading
 import time
 from typing import Any
 
@@ -35,9 +36,29 @@ def account(
     exchange.account(received, sent, code, reason)
 
 
-def account_lost(caller: Caller, exchange: Exchange) -> None:
-    """For a result whose caller went before it had all left."""
-    account(caller, exchange, 0, *_how_it_ended(caller))
+class Delivery:
+    """A result on its way. It enters the books once: when it has left, or its caller has gone."""
+
+    def __init__(self, caller: Caller, exchange: Exchange, size: int, is_unary: bool) -> None:
+        self._caller, self._exchange, self._size = caller, exchange, size
+        self._is_unary, self._entered = is_unary, threading.Lock()
+        caller.check_reply = self._check
+
+    def _check(self) -> None:
+        """gRPC says that a call has ended only after its last write, which may take minutes."""
+        caller = self._caller
+        # A unary call is never active once its handler has returned.
+        if caller.rpc.time_remaining() == 0 or (not self._is_unary and caller.has_ended()):
+            self.end(has_left=False)
+
+    def end(self, has_left: bool) -> None:
+        caller = self._caller
+        if self._entered.acquire(blocking=False):
+            caller.check_reply = None
+            if has_left:
+                account(caller, self._exchange, self._size)
+            else:
+                account(caller, self._exchange, 0, *_how_it_ended(caller))
 
 
 def _how_it_ended(caller: Caller) -> tuple[str, str]:
@@ -60,23 +81,21 @@ def fail(caller: Caller, exchange: Exchange, failure: Exception) -> Refusal:
 
 def end_unary(caller: Caller, exchange: Exchange, size: int) -> None:
     """A large reply stays on the budget, and out of the books, until it has left."""
-    began = time.monotonic()
+    if size <= BUFFERED_BYTES and not caller.ended:
+        account(caller, exchange, size)
+        exchange.release()
+        return
+    delivery, began = Delivery(caller, exchange, size, is_unary=True), time.monotonic()
 
     def when_sent() -> None:
         # gRPC does not call it cancelled if the client leaves during its last write.
         remaining, sending = caller.rpc.time_remaining(), time.monotonic() - began
         is_late = remaining is not None and remaining <= min(sending / 10, _SKEW_SECONDS)
-        if is_late or caller.is_dropped or caller.was_cancelled():
-            account_lost(caller, exchange)
-        else:
-            account(caller, exchange, size)
+        delivery.end(has_left=not (is_late or caller.is_dropped or caller.was_cancelled()))
         exchange.release()
 
-    if size > BUFFERED_BYTES and caller.rpc.add_callback(when_sent):
+    if caller.rpc.add_callback(when_sent):
         caller.expect_progress(pieces=max(size / INLINE_BYTES, 1))
-        return
-    if caller.ended or size > BUFFERED_BYTES:
-        account_lost(caller, exchange)
     else:
-        account(caller, exchange, size)
-    exchange.release()
+        delivery.end(has_left=False)
+        exchange.release()
