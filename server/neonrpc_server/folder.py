@@ -17,8 +17,9 @@ from neonrpc._wire.model_file import HEADER_BYTES, ModelReader, opened
 from .backend import native
 from .engine.catalogue import Version
 from .engine.engine import explain
-from .engine.exchange import Arrival, Exchange, Service
+from .engine.exchange import Arrival, Exchange
 from .engine.listing import model_files, only_file
+from .engine.service import Service
 from .engine.signature import prepare
 from .limits import MAX_NAMED_MODELS
 

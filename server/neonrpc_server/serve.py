@@ -16,7 +16,7 @@ from . import allocator
 from .engine.budget import Budget
 from .engine.catalogue import Catalogue
 from .engine.engine import Engine
-from .engine.exchange import Service
+from .engine.service import Service
 from .folder import Folder
 from .grpc.door import Door
 from .limits import Limits

@@ -30,7 +30,8 @@ with atheris.instrument_imports(include=["neonrpc", "neonrpc_server"]):
     from neonrpc_server.engine.budget import Budget
     from neonrpc_server.engine.catalogue import Catalogue
     from neonrpc_server.engine.engine import Engine
-    from neonrpc_server.engine.exchange import Arrival, Exchange, Service
+    from neonrpc_server.engine.exchange import Arrival, Exchange
+    from neonrpc_server.engine.service import Service
     from neonrpc_server.folder import Folder
     from neonrpc_server.grpc.inference_messages import messages, read_inference
     from neonrpc_server.limits import Limits

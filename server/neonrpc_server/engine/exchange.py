@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from itertools import count
 from time import perf_counter
 from typing import Any
 
@@ -22,19 +21,17 @@ from neonrpc._contract.sizes import format_size
 
 from ..backend import native
 from ..compiler.front_end.kernels import KERNELS
-from .budget import Budget, Grant
-from .catalogue import Catalogue, Version
-from .engine import FEATURES, Engine
+from .budget import Grant
+from .catalogue import Version
+from .engine import FEATURES
 from .job import Job
 from .model import Model, data_bytes
-from .outcome import Listener, Outcome
+from .outcome import Outcome
 from .reservations import Caller, Reservations
-from .session import Session
+from .served_stream import STEP_ALLOWANCE, ServedStream
+from .service import Service
 from .store import default_name
 
-# An open stream holds this much for its steps, so that small ones never wait behind other calls.
-_STEP_ALLOWANCE = 256 << 10
-_STREAM_NUMBERS = count(1)
 _LABELS = {
     **{kind: operator.__name__ for kind, operator in KERNELS.items()},
     requests.Load: "load",
@@ -52,54 +49,6 @@ class Arrival:
     held_bytes: int  # that it takes already
     receive: Callable[[], Any] | None = None  # waits for the rest, and gives the whole request
     reply_limit: int | None = None  # if the reply must be one message
-
-
-@dataclass(frozen=True)
-class Service:
-    """What a server's requests share."""
-
-    engine: Engine
-    budget: Budget
-    listener: Listener
-    catalogue: Catalogue
-
-
-class ServedStream:
-    """A stream's state, and its share of the budget."""
-
-    def __init__(self, service: Service) -> None:
-        service.budget.open_stream()
-        self._budget, self._listener = service.budget, service.listener
-        self.session, self.name, self.precision = Session(service.budget.limits), "", ""
-        self.grant, self.number = Grant(0, is_stream=True), next(_STREAM_NUMBERS)
-        self.is_finite = True  # as its last step left it
-
-    def report_idle(self) -> None:
-        self._listener.record(
-            Outcome("stream", self.name, "ABORTED", "idle", precision=self.precision)
-        )
-
-    def recover(self) -> None:
-        """Says so, if what is now gone held a NaN."""
-        if not self.is_finite:
-            self._listener.record(
-                Outcome(
-                    "stream", self.name, precision=self.precision, stream=self.number, is_reset=True
-                )
-            )
-        self.is_finite = True
-
-    def settle(self) -> None:
-        grant, size = self.grant, _STEP_ALLOWANCE + self.session.state_bytes
-        assert grant.resident
-        if grant.size != size or grant.resident.counted is not grant.resident.model.footprint:
-            self._budget.resize(grant, size)
-
-    def close(self) -> None:
-        self.recover()
-        self.session.state = ()
-        self._budget.release(self.grant)
-        self._budget.close_stream()
 
 
 def _source(request: Any) -> Any:
@@ -200,7 +149,7 @@ class Exchange:
                 request = self._admit(arrival, file)
             job = engine.plan(request, self.reserved, resident.model, session)
             self.reserved.end_computing()
-            if job.need > _STEP_ALLOWANCE:
+            if job.need > STEP_ALLOWANCE:
                 # The state is on the budget already, and in the job's need as one of its inputs.
                 need = job.need - (session.state_bytes if type(request) is requests.Feed else 0)
                 standing = stream.grant.size + resident.model.footprint.total_bytes
@@ -253,7 +202,7 @@ class Exchange:
         engine = self._service.engine
         job = engine.plan(request, self.reserved, model, stream.session if stream else None)
         self.reserved.end_computing()
-        need = job.need + (_STEP_ALLOWANCE if stream else 0)
+        need = job.need + (STEP_ALLOWANCE if stream else 0)
         standing = model.footprint.total_bytes if model else 0
         engine.limits.check_memory(need + standing)
         return job, self._with_copies(arrival, job, need, standing)

@@ -10,8 +10,10 @@ from neonrpc._contract.errors import DeadlineExceeded, InvalidArgument, Overload
 from neonrpc._contract.requests import Open
 
 from .catalogue import Version
-from .exchange import Arrival, Exchange, ServedStream, Service
+from .exchange import Arrival, Exchange
 from .reservations import Caller
+from .served_stream import ServedStream
+from .service import Service
 
 _POLL_SECONDS = 0.05
 _Key = tuple[str, int | str]  # the model's name, and the sequence's id

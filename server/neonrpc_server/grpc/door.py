@@ -16,8 +16,8 @@ from neonrpc._wire.address import Address
 from neonrpc._wire.methods import MAX_MESSAGE_BYTES, SERVICE, messages
 from neonrpc._wire.outage import keepalive_options
 
-from ..engine.exchange import Service
 from ..engine.sequences import Sequences
+from ..engine.service import Service
 from . import inference, inference_pb2, security
 from .caller import Callers
 from .handlers import Handlers

@@ -29,7 +29,9 @@ from neonrpc._wire.status import to_status
 from neonrpc._wire.writer import Writer
 
 from ..engine.engine import explain
-from ..engine.exchange import Arrival, Exchange, ServedStream, Service
+from ..engine.exchange import Arrival, Exchange
+from ..engine.served_stream import ServedStream
+from ..engine.service import Service
 from .caller import Caller, Callers
 from .replies import BUFFERED_BYTES, Delivery, account, end_unary, fail, set_status
 

@@ -16,9 +16,10 @@ from neonrpc._wire.status import to_status
 
 from ..engine.catalogue import Version
 from ..engine.engine import explain
-from ..engine.exchange import Arrival, Exchange, Service
+from ..engine.exchange import Arrival, Exchange
 from ..engine.listing import normal_name
 from ..engine.sequences import Sequences
+from ..engine.service import Service
 from ..engine.signature import NamedType
 from .caller import Caller, Callers
 from .inference_messages import (
