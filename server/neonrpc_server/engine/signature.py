@@ -14,7 +14,15 @@ from neonrpc._contract import graph, layers, operators, pictures, sound
 from neonrpc._contract.contents import stand_in
 from neonrpc._contract.errors import InvalidArgument, LimitExceeded
 from neonrpc._contract.requests import Run
-from neonrpc._contract.tensors import FLOAT32, INT64, DType, Shape, TensorType, with_extent
+from neonrpc._contract.tensors import (
+    FLOAT32,
+    INT64,
+    DType,
+    Shape,
+    TensorType,
+    check_shape,
+    with_extent,
+)
 
 from ..compiler.front_end.layers import Stored
 from ..compiler.target import Meter, Payer, Target, without_collections
@@ -92,8 +100,9 @@ def _declared(model: Model, last: layers.Layer, index: int, name: str) -> NamedT
 def _compile(
     model: Model, parts: Sequence[layers.Layer], types: Sequence[TensorType], payer: Payer
 ) -> int:
-    x, *more = [stand_in(each.dtype, each.shape) for each in types]
     try:
+        check_shape("its input", types[0].shape)
+        x, *more = [stand_in(each.dtype, each.shape) for each in types]
         if model.chain.takes_jpeg:
             return model.plan_decoded(Run(x), payer, Stored()).need
         return model.plan(Run(x, more_inputs=tuple(more)), payer).need
