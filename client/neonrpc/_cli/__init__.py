@@ -42,7 +42,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
+    # A server would otherwise carry every other command in its memory.
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
         module = import_module(f".{name}", __name__)
         description, _, example = (module.__doc__ or "").partition("\nexample")
         command = commands.add_parser(
