@@ -12,6 +12,12 @@ namespace neonrpc {
 // How many threads `work` multiply-adds, or their equivalent, are worth. It is 1 inside a task.
 size_t threads_for(const Context& context, double work);
 
+// The length of pieces of `count`, at most `longest`, of which each thread gets as many.
+inline size_t even_for_threads(size_t count, size_t longest, size_t threads) {
+  const size_t rounds = (count + longest * threads - 1) / (longest * threads);
+  return threads == 1 || count == 0 ? longest : (count + rounds * threads - 1) / (rounds * threads);
+}
+
 using RunTask = void (*)(const void* closure, size_t task, size_t worker);
 void run_on_pool(const Context& context, size_t threads, size_t tasks, RunTask run,
                  const void* closure);

@@ -1,19 +1,21 @@
 """Graphs as they travel, against NumPy. These need no ONNX, so they run on every build."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import neonrpc
 from arrays import assert_close, assert_same_bits
-from graphs import layer
+from graphs import conv, layer
 from neonrpc._contract import graph as wire
 from neonrpc._contract import operators
 from neonrpc._graph.builder import GraphBuilder
 from neonrpc._verify.graph_reference import CURVES, run_graph
 from neonrpc._verify.random_graphs import RandomGraph, WrittenGraph
 from neonrpc._verify.reference import relative_error, ulp_error
+from quantised_graphs import quantised_network
 
 
 def one_node(rule, shape, *constants):
@@ -152,3 +154,16 @@ def test_every_other_element_up_to_the_very_last(device, random, length):
     x = random.any_floats(3 * (2 * length - 1)).reshape(3, -1)
     model = device.load(layer(lambda b, x: b.slice(x, 1, range(0, x.shape[1], 2)), x.shape))
     assert_same_bits(model(x), x[:, ::2])
+
+
+def test_threads_that_cut_blocks_of_their_own_change_no_bit(random):
+    weights = random(96, 8, 1, 1), random(96, 1, 3, 3), random(24, 96, 1, 1)
+
+    def write(b, x):
+        wide = b.apply("relu", conv(b, x, weights[0]))
+        return conv(b, conv(b, wide, weights[1], groups=96), weights[2])
+
+    x = random(1, 8, 101, 87)
+    networks = layer(write, x.shape), layer(partial(quantised_network, random, np.int8), x.shape)
+    for network in networks:
+        assert_same_bits(*(neonrpc.local(threads).load(network)(x) for threads in (1, 3)))

@@ -13,6 +13,7 @@ namespace {
 using namespace simd;
 
 constexpr size_t kLongPatch = 1 << 16;  // elements; a call may have to stop between two such
+constexpr size_t kFewestPixels = 24;    // of a block that is cut for a thread
 
 // Whether x is already a matrix with a row for each output pixel.
 bool reads_in_place(const Windows& windows) {
@@ -24,24 +25,35 @@ bool reads_in_place(const Windows& windows) {
          x.image == windows.down.in * x.row;
 }
 
+bool has_heavy_weights(const DirectConv& conv) {
+  return conv.weights().floats() * sizeof(float) > processor.second_cache / 2;
+}
+
 // Every block reads all the weights, so it is not made smaller than a few tiles of the product.
 size_t block_pixels(const DirectConv& conv) {
   const size_t fitting = processor.first_cache * 3 / 4 / size_of(conv.type) / conv.weights().depth;
-  const bool heavy = conv.weights().floats() * sizeof(float) > processor.second_cache / 2;
-  const size_t most = heavy ? 200 : std::clamp<size_t>(fitting, 48, 240),
+  const size_t most = has_heavy_weights(conv) ? 200 : std::clamp<size_t>(fitting, 48, 240),
                pixels = conv.windows.pixels();
   if (conv.planar) return std::min(round_up(even_part(pixels, most), 16), pixels);
   return conv.windows.in_whole_rows(most);
 }
 
 // patches(group, first, count, room) gives the rows to multiply, and may build them in `room`.
+// That costs as much as `patch_work` multiply-adds for each pixel.
 template <class Real, class Patches>
 void multiply_blocks(const Context& context, const DirectConv& conv,
-                     const ConvOperandsOf<Real>& operands, Scratch scratch, Patches patches) {
+                     const ConvOperandsOf<Real>& operands, Scratch scratch, Patches patches,
+                     size_t patch_work = 0) {
   const Matrix weights = conv.weights(operands.weights);
-  const size_t pixels = conv.windows.pixels(), block = block_pixels(conv), outputs = conv.outputs;
+  const size_t pixels = conv.windows.pixels(), outputs = conv.outputs;
+  const size_t threads =
+      threads_for(context, double(pixels) * ((weights.depth + 8) * outputs + patch_work));
+  size_t block = block_pixels(conv);
+  // Light weights stay in each thread's cache, so the threads can take smaller blocks of their own.
+  if (!conv.planar && !has_heavy_weights(conv) && pixels >= kFewestPixels * threads) {
+    block = even_for_threads(pixels, block, threads);
+  }
   const size_t blocks = divide_up(pixels, block);
-  const size_t threads = threads_for(context, double(pixels) * (weights.depth + 8) * outputs);
   // With few blocks, it is each product that is shared out.
   const bool by_block = blocks % threads == 0 || blocks >= 3 * threads;
   parallel_for(context, by_block ? threads : 1, blocks, [&](size_t index, size_t worker) {
@@ -109,11 +121,18 @@ void SeparableConv::run(const Context& context, const ConvOperands& first,
                         const ConvOperands& second, Scratch scratch) const {
   with_real(pointwise.type, [&](auto real) {
     using Real = decltype(real);
-    multiply_blocks(context, pointwise, second.as<Real>(), scratch,
-                    [&](size_t, size_t pixel, size_t count, Real* room) {
-                      depthwise.run_pixels(first, pixel, count, room);
-                      return Rows<const Real>{room, depthwise.outputs};
-                    });
+    const size_t channels = depthwise.outputs, work = 2 * channels * (depthwise.windows.taps() + 4);
+    const auto patches = [&](size_t, size_t pixel, size_t count, Real* room) {
+      const size_t threads = threads_for(context, double(count) * work);
+      const size_t piece = even_for_threads(count, count, threads);
+      parallel_for(context, threads, divide_up(count, piece), [&](size_t i) {
+        const size_t done = i * piece;
+        depthwise.run_pixels(first, pixel + done, std::min(piece, count - done),
+                             room + done * channels);
+      });
+      return Rows<const Real>{room, channels};
+    };
+    multiply_blocks(context, pointwise, second.as<Real>(), scratch, patches, work);
   });
 }
 

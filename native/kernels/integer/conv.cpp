@@ -224,21 +224,26 @@ ScratchSize IntegerConv::scratch_size() const { return {0, Blocking(*this).end};
 void IntegerConv::run(const Context& context, const IntegerOperands& operands,
                       Scratch scratch) const {
   const Blocking blocking(*this);
-  const size_t pixels = windows.pixels(), blocks = divide_up(pixels, blocking.pixels);
+  const size_t pixels = windows.pixels();
   const size_t panels = groups * divide_up(outputs / groups, kLevels);
   const size_t threads =
       threads_for(context, (pixels + 2.0) * (blocking.length + 32) * outputs / 2);
+  const bool is_light = blocking.length * outputs <= processor.second_cache / 4;
+  const size_t block = is_light && pixels >= 40 * threads
+                           ? even_for_threads(pixels, blocking.pixels, threads)
+                           : blocking.pixels;
+  const size_t blocks = divide_up(pixels, block);
   // With few blocks the threads share out the panels, so each weight is still read once.
   const bool by_block = blocks % threads == 0 || blocks >= 4 * threads;
   const size_t width = by_block ? panels : divide_up(panels, threads);
   const auto run = has_dot_product() ? run_block<FastestDots, FastestDots>
                                      : run_block<PairedDots, FullRangeDots>;
-  parallel_for(
-      context, threads, blocks * divide_up(panels, width), [&](size_t task, size_t worker) {
-        const size_t first = task % blocks * blocking.pixels, panel = task / blocks * width;
-        run(context, *this, blocking, operands, first, std::min(blocking.pixels, pixels - first),
-            {panel, std::min(panel + width, panels)}, scratch.of<int8_t>(worker));
-      });
+  parallel_for(context, threads, blocks * divide_up(panels, width),
+               [&](size_t task, size_t worker) {
+                 const size_t first = task % blocks * block, panel = task / blocks * width;
+                 run(context, *this, blocking, operands, first, std::min(block, pixels - first),
+                     {panel, std::min(panel + width, panels)}, scratch.of<int8_t>(worker));
+               });
 }
 
 }  // namespace neonrpc

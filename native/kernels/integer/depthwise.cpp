@@ -110,9 +110,10 @@ void IntegerDepthwiseConv::run(const Context& context, const IntegerOperands& op
   const Blocking blocking(*this);
   const size_t pixels = windows.pixels();
   const size_t threads = threads_for(context, 2.0 * pixels * outputs * (windows.taps() + 4));
-  parallel_for(context, threads, divide_up(pixels, blocking.pixels), [&](size_t i, size_t worker) {
-    const size_t first = i * blocking.pixels;
-    run_block(*this, blocking, operands, first, std::min(blocking.pixels, pixels - first),
+  const size_t block = even_for_threads(pixels, blocking.pixels, threads);
+  parallel_for(context, threads, divide_up(pixels, block), [&](size_t i, size_t worker) {
+    const size_t first = i * block;
+    run_block(*this, blocking, operands, first, std::min(block, pixels - first),
               scratch.of<int8_t>(worker));
   });
 }
