@@ -107,7 +107,9 @@ class TileSums {
       for (int row = 0; row < kRows; ++row) factors[row] = simd::load_factors(x[row]);
       steps(factors, weights, std::make_index_sequence<kFactors>());
     }
-    _Pragma("GCC unroll 1") for (size_t k = 0; k < depth % kFactors; ++k) {
+    // UBSan's check of a division in the loop's condition would detach the pragma.
+    const size_t left = depth % kFactors;
+    _Pragma("GCC unroll 1") for (size_t k = 0; k < left; ++k) {
       NEONRPC_UNROLL
       for (int row = 0; row < kRows; ++row) factors[row] = simd::first_factor(x[row] + k);
       step<0>(factors, weights);
