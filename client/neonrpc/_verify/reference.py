@@ -198,7 +198,7 @@ def resize_matrix(
     else:
         a = -0.5 if antialias else -0.75
         weights = np.where(
-            x < 1, (a + 2) * x**3 - (a + 3) * x**2 + 1, (x < 2) * a * (x**3 - 5 * x**2 + 8 * x - 4)
+            x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, (x < 2) * a * (((x - 5) * x + 8) * x - 4)
         )
     matrix = np.zeros((size, length))
     np.add.at(matrix.T, taps.clip(0, length - 1), (weights / weights.sum(1, keepdims=True)).T)
@@ -208,9 +208,11 @@ def resize_matrix(
 def interpolate(x: Array, size: tuple[int, int], layout: str = "NCHW", **rules: Any) -> Array:
     (x,) = wide(x)
     for axis, extent in enumerate(size, layout.index("H")):
-        x = np.moveaxis(
-            np.tensordot(resize_matrix(x.shape[axis], extent, **rules), x, (1, axis)), 0, axis
-        )
+        matrix = resize_matrix(x.shape[axis], extent, **rules)
+        # Nearly all of the matrix is zeros, which would take nearly all of the time.
+        taps = np.argsort(matrix == 0, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+        terms = np.moveaxis(x, axis, -1)[..., taps] * np.take_along_axis(matrix, taps, 1)
+        x = np.moveaxis(terms.sum(-1), -1, axis)
     return x
 
 
