@@ -73,7 +73,8 @@ file(GLOB_RECURSE KERNELS CONFIGURE_DEPENDS native/kernels/*.cpp)
 set(FLAGS_neon $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8-a>)
 set(FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw)
-set(FLAGS_portable -O1)
+# The fallback is not for speed, and compiles sooner so.
+set(FLAGS_portable $<$<STREQUAL:${NEONRPC_OPTIMIZE},-O2>:-O1>)
 
 foreach(isa IN LISTS NEONRPC_BACKENDS)
   string(REPLACE avx512 avx2 backend ${isa})

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 out=build/sanitize
 mkdir -p $out
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all -g1"
-quickly=(--config-settings cmake.define.NEONRPC_OPTIMIZE=-O1)
+quickly=(--config-settings cmake.define.NEONRPC_OPTIMIZE=-Og)
 # Python leaks by design, and the tests ask for more memory than exists.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 

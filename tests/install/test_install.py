@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import onnx
@@ -54,12 +55,18 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_demo_works(source, tmp_path, monkeypatch):
-    # The wheel is the optimised build. The sdist compiles every back end, and the clone holds all
-    # that it does.
-    backends = " -DNEONRPC_BACKENDS=portable" if source == "git" else ""
-    monkeypatch.setenv("CMAKE_ARGS", f"-DNEONRPC_OPTIMIZE=-O0{backends}")
+    # The wheel is the optimised build of every back end.
+    monkeypatch.setenv("CMAKE_ARGS", "-DNEONRPC_OPTIMIZE=-O0 -DNEONRPC_BACKENDS=portable")
     scripts = install(tmp_path, SOURCES[source](tmp_path))
     assert run(scripts / "neonrpc", "demo", cwd=tmp_path).count(" ok\n") == 4
+
+
+def test_the_sdist_holds_the_source_of_every_back_end(tmp_path):
+    with tarfile.open(sdist(tmp_path)) as archive:
+        held = {name.partition("/")[2] for name in archive.getnames()}
+    sources = set(run("git", "ls-files", "native", cwd=ROOT).split())
+    assert "native/simd/neon.h" in sources
+    assert sources <= held
 
 
 THIN_CLIENT = """
