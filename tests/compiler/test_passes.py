@@ -31,6 +31,7 @@ from neonrpc_server.compiler.passes import (
     fuse_formulas,
     fuse_separable,
     pack_weights,
+    separate_max_pools,
     simplify,
     widen_the_rest,
 )
@@ -316,3 +317,37 @@ def test_large_quantised_weights_are_widened_a_part_at_a_time():
     assert [kind for kind in order if kind in ("Widen", "Conv")] == ["Widen", "Conv"] * 3
     widened = [node.outputs[0].shape[0] for node in graph.nodes if node.operator == Widen()]
     assert widened == [96, 96, 8]
+
+
+def test_the_parts_of_a_convolution_share_one_copy_of_its_image():
+    graph = after(fuse_formulas, quantised_convolution, (1, 256, 4, 4))
+    steps = assign_layouts(graph, target()).steps
+    images = [step.inputs[0] for step in steps if step.kernel.make.__name__ == "direct_conv_step"]
+    assert len(images) == 3
+    assert len(set(images)) == 1
+
+
+def test_arithmetic_on_widened_weights_is_one_formula(random):
+    def write(b, x):
+        coding = np.array(0.01, np.float32), np.zeros((), np.uint8)
+        weight = b.emit(operators.Dequantize(), random.bytes(100, 100), *coding)
+        return matmul(b, x, b.apply("add", weight, -1.0))
+
+    nodes = after(fuse_formulas, write, (2, 100)).nodes
+    widened = [type(node.operator).__name__ for node in nodes if node.outputs[0].is_widened]
+    assert widened == ["Widen", "Formula"]
+
+
+@pytest.mark.parametrize(
+    ("averages", "side", "stride", "kernels"),
+    [
+        (False, 5, 1, [(1, 5), (5, 1)]),
+        (False, 3, 1, [(3, 3)]),
+        (False, 6, 6, [(6, 6)]),
+        (True, 5, 1, [(5, 5)]),
+    ],
+)
+def test_wide_max_pools_that_overlap_are_separated(averages, side, stride, kernels):
+    rule = operators.Pool(averages, (side,) * 2, (stride,) * 2, (1, 1), (side // 2,) * 4)
+    graph = after(separate_max_pools, lambda b, x: b.emit(rule, x), IMAGE)
+    assert [node.operator.rule.kernel for node in running(graph)] == kernels

@@ -40,6 +40,24 @@ def test_random_graphs(device, random, part):
             assert relative_error(got, exact, least=1) < 1e-4
 
 
+def test_the_largest_of_wide_windows(device, random):
+    def pair(*choices):
+        return random.pick(*choices), random.pick(*choices)
+
+    for _ in range(25):
+        rule = operators.Pool(
+            kernel=pair(5, 6, 9),
+            stride=pair(1, 1, 1, 2),
+            dilation=pair(1, 1, 2),
+            padding=pair(0, 2, 4) + pair(0, 2, 4),
+            rounds_up=random.pick(True, False),
+        )
+        x = random(2, random.pick(3, 20), random.between(17, 22), random.between(17, 22))
+        x[0, 0, 8, 8] = np.nan
+        graph = one_node(rule, x.shape)
+        np.testing.assert_array_equal(device.load(WrittenGraph(graph))(x), run_graph(graph, [x])[0])
+
+
 def test_a_stream_gives_the_bits_of_single_calls(device, random):
     for _ in range(8):
         graph = RandomGraph(random.generator).write(8)

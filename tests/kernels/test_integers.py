@@ -188,6 +188,8 @@ def test_pools(device, random, dtype, averages):
             (2, channels, 7, 6),
             scale=0.0119,
         )
+    wide = operators.Pool(averages, (5, 7), (1, 1), (1, 1), (2, 3, 2, 3))
+    check(device, random, dtype, lambda b, x: b.emit(wide, x), (1, 20, 9, 8), scale=0.0119)
     check(
         device, random, dtype, lambda b, x: b.reduce("mean", x, [2, 3]), (2, 35, 5, 7), scale=0.0119
     )

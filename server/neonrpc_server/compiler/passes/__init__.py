@@ -16,6 +16,7 @@ from .lanes import add_lanes
 from .levels import stay_in_levels
 from .pack import pack_weights
 from .pictures import fuse_pictures
+from .pools import separate_max_pools
 from .simplify import simplify
 from .split import split_quantised_products
 from .transformers import fuse_attention, fuse_norms
@@ -43,6 +44,7 @@ FOR_A_PICTURE: list[Pass] = [fuse_formulas, fuse_pictures]
 FOR_A_SHAPE: list[Pass] = [
     add_lanes,
     choose_algorithms,
+    separate_max_pools,
     fold_scales_and_shifts,
     fuse_norms,
     fuse_attention,

@@ -32,7 +32,8 @@ def fuse_pairs(
                     node = fused
                     gone.add(place)
         result = node.outputs[0]
-        if type(node.operator) in first and uses[result] == 1 and not result.is_constant:
+        may_fuse = not result.is_constant or (result.is_widened and type(node.operator) is Formula)
+        if type(node.operator) in first and uses[result] == 1 and may_fuse:
             places[result] = len(nodes)
         nodes.append(node)
     return graph.with_nodes([node for place, node in enumerate(nodes) if place not in gone])

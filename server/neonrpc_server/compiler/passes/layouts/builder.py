@@ -85,6 +85,7 @@ class Layouts:
         self.target, self.origin = target, Origin()
         self.views: dict[Value, View] = {}
         self.planar: set[Value] = set()  # images that are wanted with their channels first
+        self.turned: dict[View, View] = {}  # copies with the channels last, which readers share
         self.setup: list[Step] = []
         self.steps: list[Step] = []
 

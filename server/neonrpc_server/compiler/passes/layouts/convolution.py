@@ -27,7 +27,11 @@ def image_of(layouts: Layouts, value: Value) -> View:
 
 
 def channels_last(layouts: Layouts, x: View) -> View:
-    return x if x.runs_along(1) else layouts.dense(x, CHANNELS_LAST)
+    if x.runs_along(1):
+        return x
+    if x not in layouts.turned:
+        layouts.turned[x] = layouts.dense(x, CHANNELS_LAST)
+    return layouts.turned[x]
 
 
 def residual_of(layouts: Layouts, value: Value) -> View | None:
