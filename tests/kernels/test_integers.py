@@ -270,3 +270,22 @@ def test_each_level_keeps_its_scale_through_a_reshape(device, random, axis):
     for result in (8, 108), (16, 54), (8, 1, 12, 9), (96, 9), (4, 12, 18), (2, 24, 2, 9), (864,):
         got, exact = both(device, partial(write, result), np.ones(result, np.float32))
         np.testing.assert_allclose(got, exact, 1e-6)
+
+
+@pytest.mark.parametrize("weight_zero", [0, -5])
+def test_sums_are_exact_where_a_kernels_row_meets_only_padding(device, random, weight_zero):
+    for _ in range(12):
+        groups, dilation = random.pick(1, 1, 2), (random.pick(1, 1, 2), 1)
+        padding = random.between(1, 3), 1, random.between(1, 3), 1
+        rule = operators.Convolve((random.pick(1, 1, 2), 1), dilation, padding, groups)
+        weights = random.bytes(random.pick(6, 34), 8, 3, random.pick(1, 3)).view(np.int8)
+        zeros = np.array(random.between(-128, 127), np.int8), np.array(weight_zero, np.int8)
+        shape = random.pick(1, 1, 2), 8 * groups, random.between(3, 15), random.between(1, 15)
+
+        def write(b, x, rule=rule, weights=weights, zeros=zeros):
+            return b.emit(
+                operators.IntegerConvolve(rule), b.cast(x, weights.dtype), weights, *zeros
+            )
+
+        got, exact = both(device, write, random.bytes(*shape).view(np.int8).astype(np.float32))
+        np.testing.assert_array_equal(got, exact)

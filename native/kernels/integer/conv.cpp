@@ -21,16 +21,28 @@ struct Panel {
   int16_t* room;  // for its weights, where the factors are that wide
 };
 
+// The row of a kernel that meets only padding. Its products are known, and so are not computed.
+enum class Skip { kTop, kBottom, kNone };
+
 // Pixels `begin` to `end`, by the first kVectors of the panel.
 template <class Dots, size_t kRows, size_t kVectors, class Weight>
 [[gnu::noinline]] void multiply_tiles(const Patches<typename Dots::Factor>& patches,
                                       const Panel& panel, const Weight* all, size_t begin,
-                                      size_t end) {
+                                      size_t end, Skip skip) {
+  const int padding = panel.x_zero + Dots::kOffset;
   typename Dots::Sums first[kVectors];
   NEONRPC_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
-    first[v] = Dots::start(panel.results.first_sums(panel.head, v, panel.x_zero + Dots::kOffset));
+    U32 sums = U32(panel.results.first_sums(panel.head, v, padding));
+    if (skip != Skip::kNone) {
+      sums += load<U32>(panel.head.border_sums[size_t(skip)] + v * kLanes) * uint32_t(padding);
+    }
+    first[v] = Dots::start(I32(sums));
   }
+  const size_t skipped = skip == Skip::kNone ? 0 : patches.segments / 3;
+  const size_t first_segment = skip == Skip::kTop ? skipped : 0, kept = patches.segments - skipped;
+  const auto* const* all_starts = patches.starts + first_segment * patches.pixels;
+  all += first_segment * patches.length * kLevels;
   for (size_t pixel = begin; pixel != end; pixel += kRows) {
     typename Dots::Sums sums[kRows][kVectors];
     NEONRPC_UNROLL
@@ -40,8 +52,8 @@ template <class Dots, size_t kRows, size_t kVectors, class Weight>
       for (size_t v = 0; v < kVectors; ++v) sums[row][v] = own[v];
     }
     const Weight* weights = all;
-    const auto* const* starts = patches.starts + pixel;
-    size_t segments = patches.segments;
+    const auto* const* starts = all_starts + pixel;
+    size_t segments = kept;
     do {
       const typename Dots::Factor* x[kRows];
       NEONRPC_UNROLL
@@ -88,18 +100,34 @@ template <class Dots, size_t kRows, size_t kVectors, class Weight>
 
 template <class Dots, size_t kVectors>
 void multiply_down(const Patches<typename Dots::Factor>& patches, const Panel& panel) {
-  const size_t whole = patches.pixels - patches.pixels % Dots::kRows;
+  constexpr size_t kRows = Dots::kRows;
+  constexpr bool kWidens = sizeof(typename Dots::Factor) > 1;
   const int8_t* weights = panel.head.weights();
-  if (whole < patches.pixels) {
-    multiply_tiles<Dots, 1, kVectors>(patches, panel, weights, whole, patches.pixels);
+  if (kWidens && patches.pixels >= kRows) {
+    convert_levels(weights, patches.segments * patches.length * kLevels, 0, panel.room);
   }
-  if (whole == 0) return;
-  if constexpr (sizeof(typename Dots::Factor) == 1) {
-    multiply_tiles<Dots, Dots::kRows, kVectors>(patches, panel, weights, 0, whole);
-  } else {
-    convert_levels(weights, patches.length * kLevels, 0, panel.room);
-    multiply_tiles<Dots, Dots::kRows, kVectors>(patches, panel, panel.room, 0, whole);
-  }
+  const auto multiply = [&](size_t begin, size_t end, Skip skip) __attribute__((always_inline)) {
+    const size_t whole = end - (end - begin) % kRows;
+    if (whole < end) multiply_tiles<Dots, 1, kVectors>(patches, panel, weights, whole, end, skip);
+    if (whole == begin) return;
+    if constexpr (kWidens) {
+      multiply_tiles<Dots, kRows, kVectors>(patches, panel, panel.room, begin, whole, skip);
+    } else {
+      multiply_tiles<Dots, kRows, kVectors>(patches, panel, weights, begin, whole, skip);
+    }
+  };
+  // A border gets whole tiles, and those pixels that would be left over anyway.
+  size_t left_over = patches.pixels % kRows;
+  const auto share = [&](size_t pixels) {
+    const size_t single = std::min(left_over, pixels % kRows);
+    left_over -= single;
+    return pixels - pixels % kRows + single;
+  };
+  const size_t top = share(patches.borders.top);
+  const size_t bottom = patches.pixels - share(patches.borders.bottom);
+  if (top > 0) multiply(0, top, Skip::kTop);
+  multiply(top, bottom, Skip::kNone);
+  if (bottom < patches.pixels) multiply(bottom, patches.pixels, Skip::kBottom);
 }
 
 template <class Dots>
@@ -145,8 +173,10 @@ struct Blocking {
 template <class Dots, class Factor = typename Dots::Factor>
 Patches<Factor> find_patches(const IntegerConv& conv, const Blocking& blocking, const int8_t* x,
                              int8_t zero, size_t first, size_t count, int8_t* room) {
-  const Patches<int8_t> levels{reinterpret_cast<const int8_t**>(room), count, blocking.segments,
-                               blocking.length / blocking.segments};
+  const Patches<int8_t> levels{
+      reinterpret_cast<const int8_t**>(room), count, blocking.segments,
+      blocking.length / blocking.segments,
+      blocking.is_in_place ? find_borders(conv.windows, first, count) : Borders{}};
   if (blocking.is_in_place) {
     fill_bytes(zero, blocking.channels, room + blocking.padding);
     point_at_taps(conv.windows, x, room + blocking.padding, first, count, levels.starts);
@@ -165,8 +195,14 @@ Patches<Factor> find_patches(const IntegerConv& conv, const Blocking& blocking, 
                        rows[pixel] + segment * levels.length);
       }
     }
-    const Patches<Factor> converted{reinterpret_cast<const Factor**>(room), count, 1, rows.stride};
-    point_at_rows(rows.data, rows.stride, count, converted.starts);
+    // Without a row to skip, one long segment is quicker.
+    const size_t segments = levels.borders.top + levels.borders.bottom > 0 ? 3 : 1;
+    const Patches<Factor> converted{reinterpret_cast<const Factor**>(room), count, segments,
+                                    rows.stride / segments, levels.borders};
+    for (size_t i = 0; i < segments; ++i) {
+      point_at_rows(rows.data + i * converted.length, rows.stride, count,
+                    converted.starts + i * count);
+    }
     return converted;
   }
 }

@@ -6,6 +6,12 @@ namespace {
 
 using namespace simd;
 
+int32_t sum_of(const int8_t* weights, size_t count) {
+  uint32_t sum = 0;
+  for (size_t k = 0; k < count; ++k) sum += weights[k];
+  return int32_t(sum);
+}
+
 // Fills in one column of the head, and gives the least and the greatest of its weights.
 std::pair<int, int> describe(const int8_t* weights, size_t depth, int8_t zero, size_t column,
                              PanelHead& head) {
@@ -34,6 +40,8 @@ void pack_product(const int8_t* weights, const int8_t* zeros, size_t columns, si
   int8_t* body = reinterpret_cast<int8_t*>(&head + 1);
   for (size_t column = 0; column < columns; ++column, weights += depth) {
     head.is_narrow &= describe(weights, depth, zeros[column], column, head).first > INT8_MIN;
+    head.border_sums[0][column] = sum_of(weights, depth / 3);
+    head.border_sums[1][column] = sum_of(weights + depth - depth / 3, depth / 3);
     if (has_dot_product()) {
       spread<FastestDots::kGroup>(weights, depth, body + column * FastestDots::kGroup);
     } else {

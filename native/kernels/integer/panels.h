@@ -9,6 +9,8 @@ namespace neonrpc {
 struct alignas(kCacheLine) PanelHead {
   int32_t sums[simd::kLevels];  // of the weights less their zero points
   int32_t zeros[simd::kLevels];
+  // Of the first and last thirds of the weights as they are: the top and bottom rows of three.
+  int32_t border_sums[2][simd::kLevels];
   bool has_zeros;  // that are not 0
   bool is_narrow;  // its weights suit PairedDots, or PairedTaps
 

@@ -12,6 +12,20 @@ const Factor* moved(const Factor* start, size_t offset) {
 
 }  // namespace
 
+Borders find_borders(const Windows& windows, size_t first, size_t count) {
+  const Sweep down = windows.down;
+  Borders borders{};
+  if (down.taps != 3) return borders;
+  windows.for_each_run(first, count, [&](size_t, size_t y, size_t, size_t length, size_t done) {
+    if (done == borders.top && down.source(y, 0) >= down.in) {
+      borders.top += length;
+    } else {
+      borders.bottom = down.source(y, 2) >= down.in ? borders.bottom + length : 0;
+    }
+  });
+  return borders;
+}
+
 template <class Factor>
 void Patches<Factor>::add_up(size_t depth, int32_t* out) const {
   const size_t used = std::min(length, depth);

@@ -7,11 +7,19 @@
 
 namespace neonrpc {
 
+// How many of the first pixels have the top row of three in the padding, and how many of the last
+// have the bottom one there.
+struct Borders {
+  size_t top, bottom;
+};
+Borders find_borders(const Windows& windows, size_t first, size_t count);
+
 // A pixel's patch is its `segments` runs of `length` factors, one after another.
 template <class Factor>
 struct Patches {
   const Factor** starts;  // [segment][pixel]
   size_t pixels, segments, length;
+  Borders borders{};
 
   // Each pixel's sum.
   void add_up(size_t depth, int32_t* out) const;
