@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from graphs import (
     of_chain,
     running,
     target,
+    written,
 )
 from neonrpc._contract import operators
 from neonrpc._contract.operators import Activation
@@ -282,6 +284,18 @@ def test_a_later_layer_can_rule_winograd_out(random):
             of_chain(neonrpc.Sequential(first, neonrpc.Expression(text)), IMAGE), "Conv"
         )
         assert bool(node.operator.tile) == has_tile
+
+
+@pytest.mark.parametrize("head", ["yolov8", "yolov5", "yolox"])
+def test_decoding_boxes_leaves_a_network_its_winograd(random, head):
+    def write(b, x):
+        features = b.apply("relu", conv(b, x, random(32, 32, 3, 3), random(32)))
+        # As many rows as YOLOX's grids make of this image.
+        return b.reshape(conv(b, features, random(21, 32, 1, 1), random(21)), (1, 21, 32 * 32))
+
+    shape = 1, 32, 32, 32
+    chain = SimpleNamespace(_parts=(written(write, shape), *neonrpc.Detections(head)._parts))
+    assert running(of_chain(chain, shape), "Conv")[0].operator.tile
 
 
 def test_layouts_make_movement_free_and_have_steps_write_into_a_concat(random):

@@ -57,7 +57,7 @@ class ConstantCache:
             return known if known.type == type_ else None
         if isinstance(tensor, Reference):
             return None
-        weight = Weight(type_, _range_of(tensor))
+        weight = Weight(type_, range_of(tensor))
         with self._lock:
             return self._weights.setdefault(digest, weight)
 
@@ -70,7 +70,7 @@ class ConstantCache:
             return self._constants.setdefault(constant.key, constant)
 
 
-def _range_of(tensor: Array) -> Range:
+def range_of(tensor: Array) -> Range:
     if tensor.dtype == FLOAT32:
         return Range(*native.magnitudes(tensor), tensor.size == 1 and tensor.item() > 0)
     if tensor.dtype == FLOAT16:

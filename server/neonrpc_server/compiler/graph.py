@@ -22,7 +22,7 @@ from neonrpc._contract.tensors import (
     with_extent,
 )
 
-from .constants import Constant, Range
+from .constants import Constant, Range, range_of
 from .operators import ABSENT_TYPE, Reshape, Widen
 from .target import Target
 
@@ -199,6 +199,7 @@ class Builder:
         """A small one of the compiler's own."""
         value = Value(TensorType(array.dtype, array.shape), is_constant=True)
         value.source = Constant(digest_of(array), array.nbytes, array)
+        value.range = range_of(array)
         return value
 
     def expand(self, x: Value, shape: Shape) -> Value:

@@ -133,7 +133,6 @@ def _as_floats(builder: Builder, product: Node, cast: Node) -> Node | None:
         return None
     builder.origin = product.origin
     one = builder.constant(np.ones((), FLOAT32))
-    one.range = _ONE
     return _changed(product, cast, scales=_by_output(builder, product, one))
 
 
