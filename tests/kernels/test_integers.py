@@ -87,7 +87,7 @@ def test_products(device, random, rows):
         y = matmul(b, x, any_weights(random, b, (x.shape[-1], 37), 1))
         return clamped(random, b, b.apply("add", y, random(37)))
 
-    for depth in (1, 24, 131):
+    for depth in (1, 24, 70, 72, 131):
         check(device, random, random.pick(np.int8, np.uint8), product, (*rows, depth))
 
 
@@ -278,7 +278,7 @@ def test_sums_are_exact_where_a_kernels_row_meets_only_padding(device, random, w
         groups, dilation = random.pick(1, 1, 2), (random.pick(1, 1, 2), 1)
         padding = random.between(1, 3), 1, random.between(1, 3), 1
         rule = operators.Convolve((random.pick(1, 1, 2), 1), dilation, padding, groups)
-        weights = random.bytes(random.pick(6, 34), 8, 3, random.pick(1, 3)).view(np.int8)
+        weights = random.bytes(random.pick(6, 34), 8, 3, random.pick(1, 3, 3, 3)).view(np.int8)
         zeros = np.array(random.between(-128, 127), np.int8), np.array(weight_zero, np.int8)
         shape = random.pick(1, 1, 2), 8 * groups, random.between(3, 15), random.between(1, 15)
 

@@ -1,8 +1,6 @@
-// With zero points p and q, the sum of (x - p)(w - q) is that of x w, less p times the sum of w -
-// q, less q times the sum of x. The second is known from the packing, and the third is usually 0.
+// Cuts an integer convolution into blocks of pixels, and finds what each of those reads.
 #include "kernels/conv2d/unfold.h"
-#include "kernels/integer/patches.h"
-#include "kernels/integer/results.h"
+#include "kernels/integer/tiles.h"
 #include "runtime/thread_pool.h"
 
 namespace neonrpc {
@@ -12,131 +10,6 @@ using namespace simd;
 
 constexpr size_t kWorkBetweenStops = 1 << 24;
 constexpr bool kConverts = !std::is_same_v<PairedDots::Factor, int8_t>;
-
-struct Panel {
-  const PanelHead& head;
-  int x_zero;
-  const int32_t* pixel_sums;  // null unless the weights have zero points
-  const PanelResults& results;
-  int16_t* room;  // for its weights, where the factors are that wide
-};
-
-// The row of a kernel that meets only padding. Its products are known, and so are not computed.
-enum class Skip { kTop, kBottom, kNone };
-
-// Pixels `begin` to `end`, by the first kVectors of the panel.
-template <class Dots, size_t kRows, size_t kVectors, class Weight>
-[[gnu::noinline]] void multiply_tiles(const Patches<typename Dots::Factor>& patches,
-                                      const Panel& panel, const Weight* all, size_t begin,
-                                      size_t end, Skip skip) {
-  const int padding = panel.x_zero + Dots::kOffset;
-  typename Dots::Sums first[kVectors];
-  NEONRPC_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) {
-    U32 sums = U32(panel.results.first_sums(panel.head, v, padding));
-    if (skip != Skip::kNone) {
-      sums += load<U32>(panel.head.border_sums[size_t(skip)] + v * kLanes) * uint32_t(padding);
-    }
-    first[v] = Dots::start(I32(sums));
-  }
-  const size_t skipped = skip == Skip::kNone ? 0 : patches.segments / 3;
-  const size_t first_segment = skip == Skip::kTop ? skipped : 0, kept = patches.segments - skipped;
-  const auto* const* all_starts = patches.starts + first_segment * patches.pixels;
-  all += first_segment * patches.length * kLevels;
-  for (size_t pixel = begin; pixel != end; pixel += kRows) {
-    typename Dots::Sums sums[kRows][kVectors];
-    NEONRPC_UNROLL
-    for (size_t row = 0; row < kRows; ++row) {
-      const auto* own = afresh(first);
-      NEONRPC_UNROLL
-      for (size_t v = 0; v < kVectors; ++v) sums[row][v] = own[v];
-    }
-    const Weight* weights = all;
-    const auto* const* starts = all_starts + pixel;
-    size_t segments = kept;
-    do {
-      const typename Dots::Factor* x[kRows];
-      NEONRPC_UNROLL
-      for (size_t row = 0; row < kRows; ++row) x[row] = starts[row];
-      size_t k = 0;
-      do {
-        NEONRPC_UNROLL
-        for (size_t step = 0; step < kDepthStep; step += Dots::kStep) {
-          typename Dots::Factors factors[kRows];
-          NEONRPC_UNROLL
-          for (size_t row = 0; row < kRows; ++row) factors[row] = Dots::factors(x[row] + k + step);
-          NEONRPC_UNROLL
-          for (size_t v = 0; v < kVectors; ++v) {
-            const auto w = Dots::weights(weights + step * kLevels + v * kLanes * Dots::kGroup);
-            NEONRPC_UNROLL
-            for (size_t row = 0; row < kRows; ++row) Dots::add(sums[row][v], w, factors[row]);
-          }
-        }
-        weights += kDepthStep * kLevels;
-      } while ((k += kDepthStep) != patches.length);
-      starts += patches.pixels;
-    } while (--segments > 0);
-
-    I32 totals[kRows][kVectors];
-    NEONRPC_UNROLL
-    for (size_t row = 0; row < kRows; ++row) {
-      NEONRPC_UNROLL
-      for (size_t v = 0; v < kVectors; ++v) totals[row][v] = Dots::total(sums[row][v]);
-    }
-    if (panel.pixel_sums) {
-      NEONRPC_UNROLL
-      for (size_t row = 0; row < kRows; ++row) {
-        NEONRPC_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) {
-          const U32 zeros = load<U32>(panel.head.zeros + v * kLanes);
-          totals[row][v] =
-              I32(U32(totals[row][v]) - zeros * uint32_t(panel.pixel_sums[pixel + row]));
-        }
-      }
-    }
-    panel.results.write(pixel, totals);
-  }
-}
-
-template <class Dots, size_t kVectors>
-void multiply_down(const Patches<typename Dots::Factor>& patches, const Panel& panel) {
-  constexpr size_t kRows = Dots::kRows;
-  constexpr bool kWidens = sizeof(typename Dots::Factor) > 1;
-  const int8_t* weights = panel.head.weights();
-  if (kWidens && patches.pixels >= kRows) {
-    convert_levels(weights, patches.segments * patches.length * kLevels, 0, panel.room);
-  }
-  const auto multiply = [&](size_t begin, size_t end, Skip skip) __attribute__((always_inline)) {
-    const size_t whole = end - (end - begin) % kRows;
-    if (whole < end) multiply_tiles<Dots, 1, kVectors>(patches, panel, weights, whole, end, skip);
-    if (whole == begin) return;
-    if constexpr (kWidens) {
-      multiply_tiles<Dots, kRows, kVectors>(patches, panel, panel.room, begin, whole, skip);
-    } else {
-      multiply_tiles<Dots, kRows, kVectors>(patches, panel, weights, begin, whole, skip);
-    }
-  };
-  // A border gets whole tiles, and those pixels that would be left over anyway.
-  size_t left_over = patches.pixels % kRows;
-  const auto share = [&](size_t pixels) {
-    const size_t single = std::min(left_over, pixels % kRows);
-    left_over -= single;
-    return pixels - pixels % kRows + single;
-  };
-  const size_t top = share(patches.borders.top);
-  const size_t bottom = patches.pixels - share(patches.borders.bottom);
-  if (top > 0) multiply(0, top, Skip::kTop);
-  multiply(top, bottom, Skip::kNone);
-  if (bottom < patches.pixels) multiply(bottom, patches.pixels, Skip::kBottom);
-}
-
-template <class Dots>
-void multiply_panel(const Patches<typename Dots::Factor>& patches, const Panel& panel,
-                    size_t columns) {
-  constexpr size_t kHalf = divide_up(kLevelVectors, 2);
-  (columns > kHalf * kLanes ? multiply_down<Dots, kLevelVectors>
-                            : multiply_down<Dots, kHalf>)(patches, panel);
-}
 
 // How the pixels are cut into blocks, and where in its scratch a thread keeps what it needs for
 // one.
@@ -173,10 +46,10 @@ struct Blocking {
 template <class Dots, class Factor = typename Dots::Factor>
 Patches<Factor> find_patches(const IntegerConv& conv, const Blocking& blocking, const int8_t* x,
                              int8_t zero, size_t first, size_t count, int8_t* room) {
-  const Patches<int8_t> levels{
-      reinterpret_cast<const int8_t**>(room), count, blocking.segments,
-      blocking.length / blocking.segments,
-      blocking.is_in_place ? find_borders(conv.windows, first, count) : Borders{}};
+  const bool may_skip = blocking.is_in_place && has_border_sums(conv.depth());
+  const Patches<int8_t> levels{reinterpret_cast<const int8_t**>(room), count, blocking.segments,
+                               blocking.length / blocking.segments,
+                               may_skip ? find_borders(conv.windows, first, count) : Borders{}};
   if (blocking.is_in_place) {
     fill_bytes(zero, blocking.channels, room + blocking.padding);
     point_at_taps(conv.windows, x, room + blocking.padding, first, count, levels.starts);
@@ -233,7 +106,7 @@ void run_block(const Context& context, const IntegerConv& conv, const Blocking& 
       pixel_sums = nullptr;
     }
     const auto& head = *reinterpret_cast<const PanelHead*>(
-        operands.weights + index * product_panel_bytes(blocking.length));
+        operands.weights + index * product_panel_bytes(conv.depth()));
     if (head.has_zeros && !pixel_sums) {
       pixel_sums = reinterpret_cast<int32_t*>(room + blocking.sums);
       patches.add_up(conv.depth(), pixel_sums);

@@ -40,8 +40,11 @@ void pack_product(const int8_t* weights, const int8_t* zeros, size_t columns, si
   int8_t* body = reinterpret_cast<int8_t*>(&head + 1);
   for (size_t column = 0; column < columns; ++column, weights += depth) {
     head.is_narrow &= describe(weights, depth, zeros[column], column, head).first > INT8_MIN;
-    head.border_sums[0][column] = sum_of(weights, depth / 3);
-    head.border_sums[1][column] = sum_of(weights + depth - depth / 3, depth / 3);
+    if (has_border_sums(depth)) {
+      auto& sums = *reinterpret_cast<BorderSums*>(body + depth * kLevels);
+      sums.rows[0][column] = sum_of(weights, depth / 3);
+      sums.rows[1][column] = sum_of(weights + depth / 3 * 2, depth / 3);
+    }
     if (has_dot_product()) {
       spread<FastestDots::kGroup>(weights, depth, body + column * FastestDots::kGroup);
     } else {

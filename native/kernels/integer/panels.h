@@ -9,8 +9,6 @@ namespace neonrpc {
 struct alignas(kCacheLine) PanelHead {
   int32_t sums[simd::kLevels];  // of the weights less their zero points
   int32_t zeros[simd::kLevels];
-  // Of the first and last thirds of the weights as they are: the top and bottom rows of three.
-  int32_t border_sums[2][simd::kLevels];
   bool has_zeros;  // that are not 0
   bool is_narrow;  // its weights suit PairedDots, or PairedTaps
 
@@ -20,8 +18,16 @@ struct alignas(kCacheLine) PanelHead {
 // A panel of a product has its depth padded with zeros to a multiple of this.
 inline constexpr size_t kDepthStep = 8;
 
+// They follow the weights of a panel that may be a 3x3 kernel's, whose top and bottom rows are the
+// first and last thirds of those. The weights' zero points are left in.
+struct BorderSums {
+  int32_t rows[2][simd::kLevels];
+};
+inline bool has_border_sums(size_t depth) { return depth > 0 && depth % (9 * kDepthStep) == 0; }
+
 inline size_t product_panel_bytes(size_t depth) {
-  return sizeof(PanelHead) + round_up(depth, kDepthStep) * simd::kLevels;
+  const size_t weights = round_up(depth, kDepthStep) * simd::kLevels;
+  return sizeof(PanelHead) + weights + has_border_sums(depth) * sizeof(BorderSums);
 }
 
 // A depthwise panel is as its Taps has it, less the zero points. The last overlaps the one before
