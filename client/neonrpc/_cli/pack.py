@@ -14,13 +14,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._contract import layers
 from .._contract.errors import Error, InvalidArgument
 from .._contract.pictures import Decode, Detections, TopK
-from .._contract.saved import SUFFIX, SavedModel
+from .._contract.saved import SUFFIX
 from .._contract.sizes import format_size
 from .._display import printable
-from .._layers.layer import GraphPart, Layer
+from .._layers.layer import Layer
 from .files import check_output
 from .inputs import Source
 from .model_file import ModelFile
@@ -58,22 +57,13 @@ def main(options: argparse.Namespace) -> None:
     before = _preparing(file)
     whole = file.chain_after(before)
     try:
-        _write(path, file, whole)
+        whole._save(path, file.precision, file.arithmetic, file.rate or 0)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
     forms = f"precision {file.precision}, arithmetic {file.arithmetic}"
     print(f"{printable(str(path))}: {format_size(path.stat().st_size)}, {forms}")
     for heading, text in _summary(file, whole, bool(before)):
         print(f"  {heading:7} {printable(text)}")
-
-
-def _write(path: Path, file: ModelFile, whole: Layer) -> None:
-    """As `Layer.save`, and with the sample rate that the ONNX file or a constant states."""
-    from .._wire.model_file import write_model  # other commands may never need protobuf
-
-    parts = tuple(file.fixed if isinstance(part, GraphPart) else part for part in whole._parts)
-    model = layers.Model(parts, precision=file.precision, arithmetic=file.arithmetic)
-    write_model(path, SavedModel(model, whole._is_chain, file.rate or 0))
 
 
 def _destination(text: str | None, model: str) -> Path:

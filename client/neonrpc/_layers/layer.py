@@ -55,6 +55,12 @@ class Layer:
         It serves every board, and every later release. `precision` and `arithmetic` say how it is
         loaded; the file keeps the weights as they are. A graph's shapes must be fixed.
         """
+        self._save(path, precision, arithmetic)
+
+    def _save(
+        self, path: str | os.PathLike[str], precision: str, arithmetic: str, rate: float = 0
+    ) -> None:
+        """`rate` is of the sound that it is meant for, if that is stated."""
         from .._wire.model_file import write_model  # `local` loads protobuf only for a file
 
         model = layers.Model(
@@ -62,7 +68,7 @@ class Layer:
             precision=options.choice("precision", precision, layers.PRECISIONS),
             arithmetic=options.choice("arithmetic", arithmetic, layers.ARITHMETICS),
         )
-        write_model(options.path("path", path), SavedModel(model, self._is_chain))
+        write_model(options.path("path", path), SavedModel(model, self._is_chain, rate))
 
 
 def _fixed(part: Part) -> layers.Layer:
