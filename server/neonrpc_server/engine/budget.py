@@ -193,8 +193,8 @@ class Budget:
     def room_for_calls(self) -> int:
         """What streams and the models in use leave."""
         with self._lock:
-            streams = sum(grant.size for grant in self._live if grant.is_stream)
-            return self.limits.memory_budget_bytes - streams - self.store.bytes_in_use()
+            held = self._stream_bytes() + self.store.bytes_in_use()
+            return self.limits.memory_budget_bytes - held
 
     def check_beside_streams(self, grant: Grant) -> None:
         with self._lock:
@@ -248,12 +248,15 @@ class Budget:
         with self._lock:
             self.streams -= 1
 
+    def _stream_bytes(self) -> int:
+        return sum(grant.size for grant in self._live if grant.is_stream)
+
     def _check_beside_old_versions(self, name: str, served: list[Resident], size: int) -> None:
         """Those that calls or streams use stay beside the new one. No call may wait for them."""
         leaving = self.store.served.get(name)
         old = [each for each in self.store.versions() if each.users > int(each is leaving)]
-        streams = sum(grant.size for grant in self._live if grant.is_stream)
-        if bytes_of([*served, *old]) + streams + size > self.limits.memory_budget_bytes:
+        held = self._stream_bytes() + bytes_of([*served, *old])
+        if held + size > self.limits.memory_budget_bytes:
             raise Overloaded(_WAITING_FOR_STREAMS)
 
     def _check_beside_folder(self, grant: Grant) -> None:
