@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "runtime/context.h"
+#include "runtime/scratch.h"
 
 namespace neonrpc {
 
@@ -14,8 +15,8 @@ size_t threads_for(const Context& context, double work);
 
 // The length of pieces of `count`, at most `longest`, of which each thread gets as many.
 inline size_t even_for_threads(size_t count, size_t longest, size_t threads) {
-  const size_t rounds = (count + longest * threads - 1) / (longest * threads);
-  return threads == 1 || count == 0 ? longest : (count + rounds * threads - 1) / (rounds * threads);
+  if (threads == 1 || count == 0) return longest;
+  return divide_up(count, round_up(divide_up(count, longest), threads));
 }
 
 using RunTask = void (*)(const void* closure, size_t task, size_t worker);
