@@ -23,6 +23,7 @@ from neonrpc._wire import model_file
 from neonrpc._wire.schema import SAVED_MODEL
 from neonrpc._wire.writer import Writer
 from onnx_models import make_model, node
+from servers import Server
 
 # Written by the first release that had the format. Add to these files, and never write one again.
 FORMAT_1 = Path(__file__).with_name("saved_format_1")
@@ -74,21 +75,23 @@ def test_a_file_gives_what_its_layer_does(kind, tmp_path):
     np.testing.assert_equal(device.load(str(tmp_path / "model"))(x), device.load(layer)(x))
 
 
-def test_a_graph_keeps_its_names_and_state_and_needs_no_onnx(tmp_path, server):
+def test_a_graph_keeps_its_names_and_state_and_needs_no_onnx(tmp_path):
     nodes = [node("Add", ["a", "total"], ["next"]), node("Mul", ["next", "b"], ["y"])]
     model = make_model(nodes, {"a": [2], "b": [2], "total": [2]}, outputs=["y", "next"])
     neonrpc.Graph.from_onnx(model, state={"total": "next"}).save(tmp_path / "sum.neonrpc")
-    program = f"""
+    program = """
 import sys
 sys.modules["onnx"] = None
 import neonrpc
-for device in neonrpc.local(1), neonrpc.connect({server.address!r}):
-    with device.load("sum.neonrpc").stream({{"total": [1, 1]}}) as stream:
-        assert stream.step({{"a": [1, 2], "b": [3, 3]}})["y"].tolist() == [6, 9]
+for device in neonrpc.local(1), neonrpc.connect(sys.argv[1]):
+    with device.load("sum.neonrpc").stream({"total": [1, 1]}) as stream:
+        assert stream.step({"a": [1, 2], "b": [3, 3]})["y"].tolist() == [6, 9]
         assert stream.state["total"].tolist() == [2, 3]
 assert not [name for name in sys.modules if "inference" in name]
 """
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    with Server() as server:  # a shared one may have no room left for another name
+        subprocess.run([sys.executable, "-c", program, server.address], cwd=tmp_path, check=True)
+        assert server.metric("model_requests_total", model="sum") == 1
     assert "'sum'" in repr(neonrpc.local(1).load(tmp_path / "sum.neonrpc"))
 
 
