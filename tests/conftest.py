@@ -1,3 +1,4 @@
+import re
 import zlib
 from pathlib import Path
 
@@ -66,8 +67,9 @@ def remote(server):
 
 @pytest.fixture
 def random(request):
-    """Seeded by the test's name."""
-    return Random(zlib.crc32(request.node.name.encode()))
+    """Seeded by the test's name. Servers share a seed, so every machine tries the same inputs."""
+    name = re.sub(r"\[(neon|avx2|avx512)\b", "[portable", request.node.name)
+    return Random(zlib.crc32(name.encode()))
 
 
 passes.observers.append(lambda each_pass, graph: graph.verify())

@@ -176,23 +176,16 @@ def test_a_table_has_the_float_results(device, random, dtype):
 @each_dtype
 @pytest.mark.parametrize("averages", [False, True])
 def test_pools(device, random, dtype, averages):
+    # With a simple ratio between the scales, many means would lie on a tie and may go either way.
+    pooled = partial(check, device, random, dtype, scale=0.011873)
     for channels in (3, 16, 83):
         pool = operators.Pool(
             averages, (3, 2), (2, 1), (1, 1), (1, 1, 2, 0), False, random.pick(True, False)
         )
-        check(
-            device,
-            random,
-            dtype,
-            lambda b, x, pool=pool: b.emit(pool, x),
-            (2, channels, 7, 6),
-            scale=0.0119,
-        )
+        pooled(lambda b, x, pool=pool: b.emit(pool, x), (2, channels, 7, 6))
     wide = operators.Pool(averages, (5, 7), (1, 1), (1, 1), (2, 3, 2, 3))
-    check(device, random, dtype, lambda b, x: b.emit(wide, x), (1, 20, 9, 8), scale=0.0119)
-    check(
-        device, random, dtype, lambda b, x: b.reduce("mean", x, [2, 3]), (2, 35, 5, 7), scale=0.0119
-    )
+    pooled(lambda b, x: b.emit(wide, x), (1, 20, 9, 8))
+    pooled(lambda b, x: b.reduce("mean", x, [2, 3]), (2, 35, 5, 7))
 
 
 @each_dtype

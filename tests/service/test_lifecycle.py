@@ -183,7 +183,8 @@ def test_settings_from_a_windows_file(off, tmp_path_factory):
 
 
 INTERRUPTED_WHILE_LOADING = """
-import os, runpy, sys
+import os, runpy, signal, sys
+signal.signal(2, signal.default_int_handler)  # a background job inherits it ignored
 module = sys.argv.pop(1)
 def interrupt(event, details):
     if event == "import" and details[0] == module:

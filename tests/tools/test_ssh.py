@@ -95,7 +95,8 @@ def test_a_person_may_take_their_time_over_a_password(log, server, tmp_path):
 
 
 STREAMER = """
-import os, sys, time, neonrpc
+import os, signal, sys, time, neonrpc
+signal.signal(2, signal.default_int_handler)  # a background job inherits it ignored
 os.posix_spawn = lambda *a, spawn=os.posix_spawn, **k: print("spawned") or spawn(*a, **k)
 gru = neonrpc.GRU([[1]] * 3, [[1]] * 3, gate_order="zrn", reset_after=True)
 with neonrpc.connect(sys.argv[1]) as device, device.load(gru).stream() as stream:
