@@ -70,19 +70,18 @@ class BlockedProduct {
     tiles.out.data = tiles.out[rows] + columns;
   }
 
-  static void multiply_across(Tiles<Real> tiles, size_t rows, size_t columns) {
-    for (;;) {
-      const size_t panels = std::min(columns / kPanel, Shape::panels_for(rows));
-      tiles.across = panels > 0 ? columns / (panels * kPanel) : 1;
-      tiles.columns = columns;
-      const Kernels& kernels = kernels_for(rows, tiles.has_half_weights);
-      (panels > 0 ? kernels.by_panels[panels - 1]
-                  : kernels.by_vectors[(columns - 1) / simd::kLanesOf<Real>])(tiles);
-      const size_t done = tiles.across * panels * kPanel;
-      if (panels == 0 || done == columns) return;
-      advance(tiles, 0, done);
-      columns -= done;
-    }
+  static void multiply_across(Tiles<Real>& tiles, size_t rows, size_t columns) {
+    const size_t panels = std::min(columns / kPanel, Shape::panels_for(rows));
+    tiles.across = panels > 0 ? columns / (panels * kPanel) : 1;
+    tiles.columns = columns;
+    const Kernels& kernels = kernels_for(rows, tiles.has_half_weights);
+    (panels > 0 ? kernels.by_panels[panels - 1]
+                : kernels.by_vectors[(columns - 1) / simd::kLanesOf<Real>])(tiles);
+    const size_t done = tiles.across * panels * kPanel;
+    if (panels == 0 || done == columns) return;
+    Tiles<Real> rest = tiles;
+    advance(rest, 0, done);
+    multiply_across(rest, rows, columns - done);
   }
 
   // Tiles of nearly equal height, since a last tile of one row would run at half the speed.

@@ -101,6 +101,29 @@ inline Levels saturate(const I32 (&whole)[1]) {
   return Levels(_mm512_cvtsepi32_epi8(__m512i(whole[0])));
 }
 
+// Only pairs of bytes can be permuted. A level's middle bits pick a pair from each half of the
+// table, its sign one of those, and its lowest bit one byte.
+inline void look_up(const int8_t* table, const int8_t* x, size_t count, int8_t* out) {
+  __m512i parts[4];
+  for (int i = 0; i < 4; ++i) parts[i] = _mm512_loadu_si512(table + 64 * i);
+  const auto for_high_bytes = [&](__m512i levels) {
+    const __m512i places = _mm512_srli_epi16(levels, 9);
+    return _mm512_mask_blend_epi16(_mm512_movepi16_mask(levels),
+                                   _mm512_permutex2var_epi16(parts[0], places, parts[1]),
+                                   _mm512_permutex2var_epi16(parts[2], places, parts[3]));
+  };
+  const __m512i pair_starts = _mm512_set4_epi32(0x0e0e0c0c, 0x0a0a0808, 0x06060404, 0x02020000);
+  for (size_t i = 0; i < count; i += 64) {
+    const __mmask64 inside = count - i < 64 ? ~(~uint64_t(0) << (count - i)) : ~uint64_t(0);
+    const __m512i levels = _mm512_maskz_loadu_epi8(inside, x + i);
+    const __m512i bytes = pair_starts | (levels & _mm512_set1_epi8(1));
+    const __m512i low = _mm512_shuffle_epi8(for_high_bytes(_mm512_slli_epi16(levels, 8)), bytes);
+    const __m512i both =
+        _mm512_mask_shuffle_epi8(low, 0xaaaaaaaaaaaaaaaa, for_high_bytes(levels), bytes);
+    _mm512_mask_storeu_epi8(out + i, inside, both);
+  }
+}
+
 // Packing works within each quarter of a register; this restores the order.
 inline __m512i in_order(__m512i packed) {
   return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);

@@ -23,10 +23,12 @@ NEONRPC_INLINE Levels to_levels(const F32 (&sums)[kLevelVectors], ZeroPoint zero
   return saturate(whole);
 }
 
+#if !defined(__AVX512BW__)
 // Sixteen shuffles for each vector would be no quicker.
 inline void look_up(const int8_t* table, const int8_t* x, size_t count, int8_t* out) {
   _Pragma("GCC unroll 8") for (size_t i = 0; i < count; ++i) out[i] = table[uint8_t(x[i])];
 }
+#endif
 
 // Products of 16 bits: x86's multiply of bytes saturates.
 struct PairedDots {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "kernels/conv2d/winograd_kinds.h"
 #include "kernels/conv2d/winograd_tile.h"
@@ -203,6 +204,8 @@ class Block {
   void read(size_t row, Range columns, Real* matrices) const {
     const Windows& windows = conv_.windows;
     const size_t whole = windows.channels / kPanel * kPanel, rest = windows.channels - whole;
+    std::optional<Ragged<kSide>> ragged;
+    if (rest > 0) ragged.emplace();
     for (size_t column = columns.begin; column < columns.end; ++column) {
       const auto x = square<kSide, const Real>(
           operands_.x, windows.x, windows.down.source(top_of(row), 0), windows.down.in,
@@ -210,10 +213,9 @@ class Block {
       const auto to = positions(row, column, matrices);
       Tile::transform_input(x, whole, to, 0);
       if (rest == 0) continue;
-      Ragged<kSide> ragged;
-      ragged.each_pixel(x, whole,
+      ragged->each_pixel(x, whole,
                         [=](Real* own, const Real* real) { copy_floats(real, rest, own); });
-      Tile::transform_input(ragged.template like<const Real>(x), kPanel, to, whole);
+      Tile::transform_input(ragged->template like<const Real>(x), kPanel, to, whole);
     }
   }
 

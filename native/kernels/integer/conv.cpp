@@ -62,11 +62,9 @@ Patches<Factor> find_patches(const IntegerConv& conv, const Blocking& blocking, 
     return levels;
   } else {
     const Rows<Factor> rows{reinterpret_cast<Factor*>(room + blocking.converted), blocking.length};
-    for (size_t pixel = 0; pixel < count; ++pixel) {
-      for (size_t segment = 0; segment < levels.segments; ++segment) {
-        convert_levels(levels.starts[segment * count + pixel], levels.length, Dots::kOffset,
-                       rows[pixel] + segment * levels.length);
-      }
+    for (size_t segment = 0; segment < levels.segments; ++segment) {
+      convert_runs(levels.starts + segment * count, count, levels.length, Dots::kOffset,
+                   rows.from(0, segment * levels.length));
     }
     // Without a row to skip, one long segment is quicker.
     const size_t segments = levels.borders.top + levels.borders.bottom > 0 ? 3 : 1;

@@ -10,6 +10,22 @@ const Factor* moved(const Factor* start, size_t offset) {
   return reinterpret_cast<const Factor*>(uintptr_t(start) + offset * sizeof(Factor));
 }
 
+template <size_t kCount, class Factor>
+void convert_piece(const int8_t* __restrict x, int offset, Factor* __restrict out) {
+  for (size_t i = 0; i < kCount; ++i) out[i] = Factor(x[i] + offset);
+}
+
+// A run is often shorter than the widest vector. Its last piece overlaps the one before it.
+template <size_t kPiece, class Factor>
+void convert_in_pieces(const int8_t* const* starts, size_t count, size_t length, int offset,
+                       Rows<Factor> out) {
+  for (size_t run = 0, last = length - kPiece; run < count; ++run) {
+    const int8_t* x = starts[run];
+    for (size_t i = 0; i < last; i += kPiece) convert_piece<kPiece>(x + i, offset, out[run] + i);
+    convert_piece<kPiece>(x + last, offset, out[run] + last);
+  }
+}
+
 }  // namespace
 
 Borders find_borders(const Windows& windows, size_t first, size_t count) {
@@ -85,14 +101,19 @@ void point_at_taps(const Windows& windows, const int8_t* x, const int8_t* paddin
 }
 
 template <class Factor>
-void convert_levels(const int8_t* __restrict x, size_t count, int offset, Factor* __restrict out) {
-  for (size_t i = 0; i < count; ++i) out[i] = Factor(x[i] + offset);
+void convert_runs(const int8_t* const* starts, size_t count, size_t length, int offset,
+                  Rows<Factor> out) {
+  const auto convert = length >= 64   ? convert_in_pieces<64, Factor>
+                       : length >= 32 ? convert_in_pieces<32, Factor>
+                       : length >= 16 ? convert_in_pieces<16, Factor>
+                                      : convert_in_pieces<8, Factor>;
+  convert(starts, count, length, offset, out);
 }
 
 #define NEONRPC_FOR_FACTOR(Factor)                                            \
   template struct Patches<Factor>;                                            \
   template void point_at_rows(const Factor*, size_t, size_t, const Factor**); \
-  template void convert_levels(const int8_t*, size_t, int, Factor*)
+  template void convert_runs(const int8_t* const*, size_t, size_t, int, Rows<Factor>)
 NEONRPC_FOR_FACTOR(int8_t);
 NEONRPC_FOR_FACTOR(uint8_t);
 NEONRPC_FOR_FACTOR(int16_t);

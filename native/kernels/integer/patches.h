@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/rows.h"
 #include "kernels/window.h"
 
 namespace neonrpc {
@@ -32,8 +33,9 @@ void point_at_taps(const Windows& windows, const int8_t* x, const int8_t* paddin
 template <class Factor>
 void point_at_rows(const Factor* first, size_t stride, size_t count, const Factor** starts);
 
-// As a Dots holds them, with `offset` added.
+// Runs of levels as a Dots holds them, with `offset` added. Their length is a multiple of 8.
 template <class Factor>
-void convert_levels(const int8_t* x, size_t count, int offset, Factor* out);
+void convert_runs(const int8_t* const* starts, size_t count, size_t length, int offset,
+                  Rows<Factor> out);
 
 }  // namespace neonrpc
