@@ -354,10 +354,13 @@ def test_mistakes_are_named(anywhere, make, shape, message):
 
 
 @pytest.mark.parametrize("progressive", [False, True])
-def test_stray_bytes_between_a_headers_segments_change_nothing(random, progressive):
+def test_stray_bytes_or_a_wrong_version_in_a_header_change_nothing(random, progressive):
     file = io.BytesIO()
     Image.fromarray(random.bytes(24, 40, 3)).save(file, "JPEG", progressive=progressive)
     clean, decode = file.getvalue(), neonrpc.local(1).load(neonrpc.Decode("jpeg"))
     for marker in (b"\xff\xdb", b"\xff\xda"):
         littered = clean.replace(marker, b"\0\1\2" + marker, 1)
         np.testing.assert_array_equal(decode(littered), decode(clean))
+    assert clean[6:13] == b"JFIF\0\1\1"
+    for version in (b"\2\1", b"\0\0"):
+        np.testing.assert_array_equal(decode(clean[:11] + version + clean[13:]), decode(clean))

@@ -12,7 +12,8 @@ from .tensors import Array, Shape
 
 # A decoder cannot be stopped, and goes over the whole picture for each scan. Few files have 20.
 MAX_SCANS, MAX_SEGMENTS = 64, 8192
-_SCAN, _END, _EXIF, _ORIENTATION = 0xDA, 0xD9, 0xE1, 0x0112
+_SCAN, _END, _JFIF, _EXIF, _ORIENTATION = 0xDA, 0xD9, 0xE0, 0xE1, 0x0112
+_JFIF_1 = b"JFIF\0\1"  # with the only major version there is
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1, 0xC9)
 _PIECE = 1 << 16  # bytes that are searched at a time
@@ -24,7 +25,7 @@ class Header(NamedTuple):
     orientation: int = 1  # EXIF's
     components: int = 3
     has_one_scan: bool = True
-    has_gaps: bool = False  # stray bytes between the segments before the first scan
+    is_untidy: bool = False  # it has stray bytes between its segments, or misstates JFIF's version
 
     @property
     def upright_size(self) -> Shape:
@@ -38,15 +39,16 @@ def cut_short() -> InvalidArgument:
 def read_header(file: Array) -> Header:
     """Of a dense uint8 array of one axis. It reads as far as the first scan."""
     frame, orientation, is_sequential = None, None, False
-    gapless = 2
+    gapless, is_untidy = 2, False
     for marker, body, start in _segments(file):
+        is_untidy |= start != gapless or _misstates_version(marker, body)
         if marker == _EXIF and bytes(body[:6]) == b"Exif\0\0" and orientation is None:
             orientation = _orientation(body[6:])
         elif marker in _FRAMES and len(body) >= 6 and not frame:
             frame, is_sequential = struct.unpack_from(">HHB", body, 1), marker in _SEQUENTIAL
         elif marker == _SCAN and frame and all(frame) and body:
             has_one_scan = is_sequential and body[0] == frame[2]
-            return Header(frame[:2], orientation or 1, frame[2], has_one_scan, start != gapless)
+            return Header(frame[:2], orientation or 1, frame[2], has_one_scan, is_untidy)
         gapless += 4 + len(body)
     raise InvalidArgument("the JPEG has no picture in it")
 
@@ -57,13 +59,22 @@ def check_whole(file: Array) -> None:
         raise LimitExceeded(f"the JPEG has {scans} scans; the limit is {MAX_SCANS}")
 
 
-def without_gaps(file: Array) -> Array:
+def tidied(file: Array) -> Array:
     pieces = [file[:2]]
     for marker, body, start in _segments(file):
         if marker == _SCAN:
             return np.concatenate([*pieces, file[start:]])
         pieces.append(file[start : start + 4 + len(body)])
+        if _misstates_version(marker, body):
+            pieces[-1] = pieces[-1].copy()
+            pieces[-1][4 : 4 + len(_JFIF_1)] = list(_JFIF_1)
     return file
+
+
+def _misstates_version(marker: int, body: memoryview) -> bool:
+    """Some programs swap the two bytes of 1.02."""
+    start = bytes(body[: len(_JFIF_1)])
+    return marker == _JFIF and start[:-1] == _JFIF_1[:-1] and start != _JFIF_1
 
 
 def _segments(file: Array) -> Iterator[tuple[int, memoryview, int]]:

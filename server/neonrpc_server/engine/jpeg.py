@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 
 from neonrpc._contract.errors import InvalidArgument
-from neonrpc._contract.jpeg import check_whole, read_header, without_gaps
+from neonrpc._contract.jpeg import check_whole, read_header, tidied
 from neonrpc._contract.tensors import UINT8, Array, Shape, wrong_shape
 
 from ..backend import native
@@ -54,7 +54,7 @@ class JpegDecoder:
         self.shape = (*lead, 1, *self._size, _CMYK if self._is_cmyk else 3)
         self.input_bytes = files.nbytes
         self.need = files.nbytes + _BYTES_A_COLUMN * width + _TABLE_BYTES
-        if any(header.has_gaps for header in self._headers):
+        if any(header.is_untidy for header in self._headers):
             self.need += files.shape[-1]
         if not all(header.has_one_scan for header in self._headers):
             components = max(header.components for header in self._headers)
@@ -64,8 +64,8 @@ class JpegDecoder:
         pictures = np.empty((len(self._headers), *self.shape[-3:]), UINT8)
         for file, header, pixels in zip(_each(inputs[0]), self._headers, pictures, strict=True):
             check_whole(file)
-            if header.has_gaps:  # the library refuses a header of which the decoder warns
-                file = without_gaps(file)
+            if header.is_untidy:  # the library refuses a header of which the decoder warns
+                file = tidied(file)
             # Many webcams leave stray bytes between markers, of which the decoder warns. It also
             # only warns of a scan that stops early, and paints the rest mid-grey. So warnings are
             # faults where that is seen, or where it would not show.
