@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <optional>
 
 #include "kernels/conv2d/winograd_kinds.h"
 #include "kernels/conv2d/winograd_tile.h"
@@ -201,21 +200,33 @@ class Block {
     return (columns_.begin + column) * kTile - blocking_.across.shift;
   }
 
+  // Whether a panel's worth of the image follows each pixel of a square. The lanes past a pixel's
+  // channels are never multiplied, so they may as well hold its neighbour's.
+  bool has_room_after(size_t top, size_t left) const {
+    const Windows& windows = conv_.windows;
+    const size_t height = windows.down.in, width = windows.across.in;
+    const bool is_dense =
+        windows.x.pixel == windows.channels && windows.x.row == width * windows.channels;
+    const size_t end = (std::min(top + kSide, height) - 1) * width + std::min(left + kSide, width);
+    return is_dense && (height * width - end) * windows.channels >= kPanel;
+  }
+
   void read(size_t row, Range columns, Real* matrices) const {
     const Windows& windows = conv_.windows;
     const size_t whole = windows.channels / kPanel * kPanel, rest = windows.channels - whole;
-    std::optional<Ragged<kSide>> ragged;
-    if (rest > 0) ragged.emplace();
     for (size_t column = columns.begin; column < columns.end; ++column) {
-      const auto x = square<kSide, const Real>(
-          operands_.x, windows.x, windows.down.source(top_of(row), 0), windows.down.in,
-          windows.across.source(left_of(column), 0), windows.across.in, shared_.zeros);
+      const size_t top = windows.down.source(top_of(row), 0);
+      const size_t left = windows.across.source(left_of(column), 0);
+      const auto x = square<kSide, const Real>(operands_.x, windows.x, top, windows.down.in, left,
+                                               windows.across.in, shared_.zeros);
       const auto to = positions(row, column, matrices);
-      Tile::transform_input(x, whole, to, 0);
-      if (rest == 0) continue;
-      ragged->each_pixel(x, whole,
+      const bool is_in_place = rest == 0 || has_room_after(top, left);
+      Tile::transform_input(x, is_in_place ? windows.channels : whole, to, 0);
+      if (is_in_place) continue;
+      Ragged<kSide> ragged;
+      ragged.each_pixel(x, whole,
                         [=](Real* own, const Real* real) { copy_floats(real, rest, own); });
-      Tile::transform_input(ragged->template like<const Real>(x), kPanel, to, whole);
+      Tile::transform_input(ragged.template like<const Real>(x), kPanel, to, whole);
     }
   }
 

@@ -104,7 +104,8 @@ void multiply_down(const Patches<typename Dots::Factor>& patches, const Panel& p
   constexpr bool kWidens = sizeof(typename Dots::Factor) > 1;
   const int8_t* weights = panel.head.weights();
   if (kWidens && patches.pixels >= kRows) {
-    convert_runs<int16_t>(&weights, 1, patches.segments * patches.length * kLevels, 0, {panel.room, 0});
+    convert_runs<int16_t>(&weights, 1, patches.segments * patches.length * kLevels, 0,
+                          {panel.room, 0});
   }
   const auto multiply = [&](size_t begin, size_t end, Skip skip) __attribute__((always_inline)) {
     const size_t whole = end - (end - begin) % kRows;

@@ -6,7 +6,7 @@ namespace {
 
 using namespace NEONRPC_ISA::typed;
 
-constexpr size_t kColumns = 256, kShort = 32, kPiece = 1 << 16;
+constexpr size_t kColumns = 256, kShort = 32, kSearched = 128, kPiece = 1 << 16;
 
 template <class T>
 struct Selection {
@@ -23,18 +23,22 @@ struct Selection {
     return start;
   }
 
-  // Of a line whose elements are neighbours. Only the piece that has the best is read twice.
+  // Of a line whose elements are neighbours. Only the piece that has the best is read twice, and to
+  // its end, since a branch there could not be predicted.
   size_t best_along(const T* x) const {
     Key best = key(x[0]);
-    size_t place = 0;
-    for (size_t begin = 0; begin < length; begin += kShort) {
+    size_t start = 0;
+    for (size_t begin = 0; begin < length; begin += kSearched) {
       if (begin > 0 && begin % kPiece == 0) context.stop_if_cancelled();
       const Key before =
-          std::exchange(best, most(x + begin, std::min(kShort, length - begin), best));
-      if (best > before) place = begin;
+          std::exchange(best, most(x + begin, std::min(kSearched, length - begin), best));
+      if (best > before) start = begin;
     }
-    while (key(x[place]) != best) ++place;
-    return place;
+    uint32_t place = UINT32_MAX;
+    for (uint32_t i = 0, count = std::min(kSearched, length - start); i < count; ++i) {
+      place = std::min(place, i | -uint32_t(key((x + start)[i]) != best));
+    }
+    return start + place;
   }
 
   void challenge(const T* row, uint32_t place, size_t columns, Key* __restrict best,
