@@ -65,6 +65,26 @@ def test_a_run_goes_through_tiles_shortcuts_and_concatenations(random):
     assert all(node.outputs[0].shape[2] < 32 for node in running(graph)[:-1])
 
 
+def space_to_depth(b, x):
+    starts = [(0, 0), (1, 0), (0, 1), (1, 1)]
+    rows = [b.slice(x, 2, range(top, x.shape[2] - 1 + top, 2)) for top, _ in starts]
+    parts = zip(rows, starts, strict=True)
+    return b.concat([b.slice(y, 3, range(left, 64, 2)) for y, (_, left) in parts], 1)
+
+
+def stem_of_a_detector(random, b, x):
+    return conv(b, space_to_depth(b, x), random(8, 32, 3, 3))
+
+
+def test_a_concatenation_starts_a_run_only_if_a_window_follows(random):
+    cut = partial(after, cut_into_bands, cache_bytes=3 * CACHE)
+    graph = cut(partial(stem_of_a_detector, random), (1, 8, 64, 64))
+    joined = [node.outputs[0] for node in running(graph, "Concat")[:-1]]
+    assert max(y.shape[2] for y in joined) < 16
+    graph = cut(lambda b, x: b.apply("tanh", space_to_depth(b, x)), (1, 8, 64, 64))
+    assert len(running(graph, "Concat")) == 1
+
+
 def results_by_cache(monkeypatch, graph, x, cache):
     """Whole, and in bands; and whether those differ in their steps."""
     results, steps = [], []
@@ -83,9 +103,10 @@ def test_no_bit_of_tiles_or_of_levels_depends_on_the_bands(random, monkeypatch, 
     x[0, 3, 40, 9] = np.inf
     for write, cache in (
         (partial(block_of_a_detector, random), 96 << 10),
+        (partial(stem_of_a_detector, random), 3 * CACHE),
         (partial(quantised_network, random, np.int8), 4 << 10),
     ):
-        x = x[:, :, : height - height % 4] if cache < 1 << 16 else x
+        x = x[:, :, : height - height % 4] if cache < CACHE else x
         whole, banded, is_cut = results_by_cache(monkeypatch, layer(write, x.shape), x, cache)
         assert is_cut
         assert_same_bits(banded, whole)

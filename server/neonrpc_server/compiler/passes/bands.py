@@ -104,7 +104,10 @@ def _is_stored(node: Node) -> bool:
 def _run_from(
     nodes: Sequence[Node], start: int, last_use: dict[Value, int], cache: int
 ) -> list[_Stage]:
-    """It goes on while much is waiting to be read, and all its weights stay in the cache."""
+    """It starts at a window, or at a concatenation that leads to one.
+
+    It goes on while much is waiting to be read, and all its weights stay in the cache.
+    """
     stages: list[_Stage] = []
     waiting: list[Value] = []
     weights = 0
@@ -112,7 +115,7 @@ def _run_from(
         stage = _stage(nodes[place])
         if not stage or (weights := weights + _weight_bytes(stage)) > cache:
             break
-        if not stages and stage.padding is None:
+        if not stages and stage.padding is None and type(stage.node.operator) is not Concat:
             break
         stages.append(stage)
         waiting = [y for y in (*waiting, *stage.node.outputs) if last_use.get(y, 0) > place]
@@ -127,7 +130,7 @@ def _run_from(
             is_last and type(stages[place].node.operator) is Slice
         ):
             del stages[place:]
-    return stages
+    return stages if any(stage.padding is not None for stage in stages) else []
 
 
 def _for_band(operator: Any, padding: Shape, is_first: bool) -> Any:
