@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "kernels/typed/ranking.h"
 #include "runtime/thread_pool.h"
 
@@ -23,9 +25,8 @@ struct Selection {
     return start;
   }
 
-  // Of a line whose elements are neighbours. Only the piece that has the best is read twice, and to
-  // its end, since a branch there could not be predicted.
-  size_t best_along(const T* x) const {
+  // Where the first piece that has the line's best starts.
+  size_t best_piece(const T* x) const {
     Key best = key(x[0]);
     size_t start = 0;
     for (size_t begin = 0; begin < length; begin += kSearched) {
@@ -34,10 +35,17 @@ struct Selection {
           std::exchange(best, most(x + begin, std::min(kSearched, length - begin), best));
       if (best > before) start = begin;
     }
+    return start;
+  }
+
+  // Of a line whose elements are neighbours. A branch on finding the best could not be predicted.
+  size_t best_along(const T* x) const {
+    const size_t start = length > kSearched ? best_piece(x) : 0;
+    const size_t count = std::min(kSearched, length - start);
+    Key keys[kSearched], best = std::numeric_limits<Key>::lowest();
+    for (size_t i = 0; i < count; ++i) best = std::max(best, keys[i] = key(x[start + i]));
     uint32_t place = UINT32_MAX;
-    for (uint32_t i = 0, count = std::min(kSearched, length - start); i < count; ++i) {
-      place = std::min(place, i | -uint32_t(key((x + start)[i]) != best));
-    }
+    for (uint32_t i = 0; i < count; ++i) place = std::min(place, i | -uint32_t(keys[i] != best));
     return start + place;
   }
 
