@@ -64,10 +64,11 @@ def tidied(file: Array) -> Array:
     for marker, body, start in _segments(file):
         if marker == _SCAN:
             return np.concatenate([*pieces, file[start:]])
-        pieces.append(file[start : start + 4 + len(body)])
+        segment = file[start : start + 4 + len(body)]
         if _misstates_version(marker, body):
-            pieces[-1] = pieces[-1].copy()
-            pieces[-1][4 : 4 + len(_JFIF_1)] = list(_JFIF_1)
+            pieces += [segment[:4], np.frombuffer(_JFIF_1, np.uint8), segment[4 + len(_JFIF_1) :]]
+        else:
+            pieces.append(segment)
     return file
 
 
