@@ -66,10 +66,8 @@ def test_a_run_goes_through_tiles_shortcuts_and_concatenations(random):
 
 
 def space_to_depth(b, x):
-    starts = [(0, 0), (1, 0), (0, 1), (1, 1)]
-    rows = [b.slice(x, 2, range(top, x.shape[2] - 1 + top, 2)) for top, _ in starts]
-    parts = zip(rows, starts, strict=True)
-    return b.concat([b.slice(y, 3, range(left, 64, 2)) for y, (_, left) in parts], 1)
+    rows = [b.slice(x, 2, range(top, x.shape[2] - 1 + top, 2)) for top in (0, 1)]
+    return b.concat([b.slice(y, 3, range(left, 64, 2)) for left in (0, 1) for y in rows], 1)
 
 
 def stem_of_a_detector(random, b, x):
